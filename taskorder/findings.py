@@ -13,11 +13,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
-from ._contrasts import SUMMARY_COLUMNS, sample_sizes, summarise
-from ._paper_figures import conditions_figure, deviation_figure, length_figure, protocol_label
 
 from ._arguments import one_of
+from ._contrasts import CLAIMS, SUMMARY_COLUMNS, sample_sizes, summarise
 from ._display import html_card
+from taskorder._paper_figures import (
+    conditions_figure,
+    deviation_figure,
+    example_figure,
+    length_figure,
+    protocol_label,
+)
 from ._protocols import PAPER
 from ._store import write_atomically
 
@@ -49,6 +55,7 @@ _RUN_COLUMNS = [
     "steps",
     "batch_size",
 ]
+_RUN_COLUMNS += ["task_set_seed", "n_tasks", "train_examples"]
 
 
 def _read_table(path: Path, columns: list[str]) -> pd.DataFrame:
@@ -149,6 +156,9 @@ class Findings:
         if number == "3":
             permutations = self.select("permutations")
             return deviation_figure(permutations.runs, permutations.accuracy)
+        if number in ("1", "4"):
+            runs = self.select("true-distance").runs if number == "4" else self.runs
+            return example_figure(number, int(runs["task_set_seed"].iloc[0]))
         if number == "6":
             return length_figure(self.runs)
         return self.select(next(name for name, own in _FIGURE_NAMES.items() if own == number)).plot()
@@ -158,7 +168,26 @@ class Findings:
         "The paper's figures that these runs can draw, such as '2a' or '6'."
         numbers = [number for name, number in _FIGURE_NAMES.items() if name in self.experiments]
         numbers += ["3"] if (self.accuracy["experiment"] == "permutations").any() else []
+        numbers += ["1"] if {"2a", "2b", "5a", "5b"} & set(numbers) else []
+        numbers += ["4"] if "5a" in numbers else []
         return sorted(numbers + (["6"] if {"5d", "5e"} <= set(numbers) else []))
+
+    def table_1(self) -> pd.DataFrame:
+        "The paper's Table 1: differences in forgetting between curvature paths, starred where significant."
+        rows: dict[str, dict[str, str]] = {}
+        for test in self.summary.itertuples():
+            if test.metric == "forgetting" and test.experiment in (
+                "gratings",
+                "mnist",
+                "cifar10",
+                "cifar100",
+            ):
+                claim = CLAIMS[test.experiment, test.contrast, test.metric]
+                row = rows.setdefault(test.experiment, {})
+                row[test.contrast] = f"{test.difference:.3f}{'*' * test.significant}"
+                row[f"{test.contrast} (paper)"] = f"{claim.difference:.3f}{'*' * claim.significant}"
+        table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("experiment")
+        return table.assign(protocol=[self.protocols[name] for name in rows])
 
     @property
     def protocols(self) -> dict[str, str]:

@@ -7,12 +7,14 @@ __all__ = ['grating', 'GratingTask', 'grating_task', 'grating_tasks']
 
 # %% ../nbs/paper/32_gratings.ipynb #3eff8077
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
 from ._arguments import one_of, positive_number, whole_number
+from ._display import axes_or_new
 from ._isolation import derive_rng
 from .tasks import Task
 
@@ -44,6 +46,20 @@ class GratingTask(Task):
     def parameters(self) -> np.ndarray:
         "The vector (μ, b)."
         return np.array([*self.mean, *self.boundary])
+
+    def plot(self, ax: Any = None) -> Any:
+        "A row of training examples for each class."
+        ax = axes_or_new(ax, 7.5, 2.1)
+        images, labels = self.train
+        for label in (0, 1):
+            for column, image in enumerate(images[labels == label][:8]):
+                cell = column - 0.46, column + 0.46, label + 0.46, label - 0.46
+                ax.imshow(image[0], cmap="gray", vmin=-1, vmax=1, extent=cell)
+        ax.set(
+            xlim=(-0.5, 7.5), ylim=(1.5, -0.5), xticks=[], yticks=[0, 1], yticklabels=["class 0", "class 1"]
+        )
+        ax.spines[:].set_visible(False)
+        return ax
 
 
 def _point(name: str, value: ArrayLike) -> tuple[float, float]:
