@@ -17,7 +17,8 @@ if _TYPE_CHECKING:
     from .models import relu_net as relu_net, resnet18 as resnet18
     from .orders import train_orders as train_orders
     from .paths import Route as Route, best_path as best_path
-    from .planning import Plan as Plan, choose_order as choose_order
+    from .plan import Plan as Plan
+    from .planning import choose_order as choose_order
     from .tasks import Task as Task
     from .training import Run as Run, train as train
 
@@ -31,7 +32,8 @@ _EXPORTS = {
     "models": ["relu_net", "resnet18"],
     "orders": ["train_orders"],
     "paths": ["Route", "best_path"],
-    "planning": ["Plan", "choose_order"],
+    "plan": ["Plan"],
+    "planning": ["choose_order"],
     "tasks": ["Task"],
     "training": ["Run", "train"],
 }

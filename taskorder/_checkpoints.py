@@ -21,7 +21,7 @@ def _encode(value: Any, tensors: dict[str, Tensor]) -> Any:
     if type(value) is Tensor:
         name = str(len(tensors))
         tensors[name] = value.detach().cpu().clone(memory_format=torch.contiguous_format)
-        return {"tensor": name, "device": str(value.device)}
+        return {"tensor": name, "device": value.device.type}
     if type(value) in (list, tuple):
         return {type(value).__name__: [_encode(item, tensors) for item in value]}
     if type(value) is dict:
@@ -33,12 +33,10 @@ def _decode(tree: Any, tensors: dict[str, Tensor]) -> Any:
     if not isinstance(tree, dict):
         return tree
     if "tensor" in tree:
-        return tensors[tree["tensor"]].to(
-            tree["device"] if tree["device"] == "cpu" else torch.device(tree["device"]).type
-        )
+        return tensors[tree["tensor"]].to(tree["device"])
     if "dict" in tree:
         return {_decode(key, tensors): _decode(item, tensors) for key, item in tree["dict"]}
-    items = [_decode(item, tensors) for item in tree.get("list", tree.get("tuple"))]
+    items = [_decode(item, tensors) for item in tree["list" if "list" in tree else "tuple"]]
     return items if "list" in tree else tuple(items)
 
 

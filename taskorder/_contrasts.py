@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+
 from .stats import compare, required_runs
 
 # %% ../nbs/toolkit/62_contrasts.ipynb #94da008b

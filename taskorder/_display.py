@@ -5,6 +5,7 @@
 # %% ../nbs/toolkit/02_display.ipynb #a6ea18b1
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterable, Mapping
 from html import escape
 from typing import TYPE_CHECKING, Any
@@ -38,11 +39,15 @@ def html_card(title: str, facts: Mapping[str, str], tables: Mapping[str, pd.Data
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
+class _Bar(tqdm):
+    _lock = threading.RLock()  # tqdm's own lock is a semaphore, which an ended worker would leak
+
+
 def progress_bar(total: int, description: str, unit: str, show: bool) -> tqdm:
     "A bar that appears only once the work has taken a second."
     # `disable` is left out when shown, so that TQDM_DISABLE still applies.
     hidden = {} if show else {"disable": True}
-    return tqdm(total=total, desc=description, unit=unit, delay=1, leave=False, smoothing=0.05, **hidden)
+    return _Bar(total=total, desc=description, unit=unit, delay=1, leave=False, smoothing=0.05, **hidden)
 
 # %% ../nbs/toolkit/02_display.ipynb #37075456
 PALETTE = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#999933"]

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import IterableDataset, TensorDataset, default_collate
+from torch.utils.data import IterableDataset, Subset, TensorDataset, default_collate
 
 Inputs = Tensor | dict[str, Tensor]
 
@@ -131,6 +131,12 @@ class Examples:
                 self.tensors[1][rows],
             )
         return map_inputs(self._cast, inputs), labels.to(self.device)
+
+    def subset(self, rows: np.ndarray) -> Any:
+        "These rows, as a split for a new `Task`."
+        if self.tensors is None:
+            return Subset(self.dataset, rows.tolist())
+        return map_inputs(lambda x: x[rows], self.tensors[0]), self.tensors[1][rows]
 
     def chunks(self, size: int) -> Iterator[tuple[Inputs, Tensor]]:
         "All examples in their own order, `size` at a time."

@@ -19,8 +19,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from ._origins import origin
 from torch import nn
+
+from ._origins import origin
 
 # %% ../nbs/toolkit/41_fingerprint.ipynb #5011c8e2
 def unfingerprintable(path: str, reason: str) -> ValueError:

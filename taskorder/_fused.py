@@ -27,7 +27,7 @@ def can_fuse(learner: Learner, model: Any) -> bool:
         return False
     flatten, norm = model[0], model[1]
     parameters = list(model.parameters())
-    return (
+    return bool(
         (learner.fast, learner.optimizer, learner.loss, learner.precision)
         == (True, torch.optim.SGD, None, "float32")
         and (flatten.start_dim, flatten.end_dim) == (1, -1)

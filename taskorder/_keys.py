@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from ._fingerprint import fingerprint, unfingerprintable
 
 from . import _trainer
 from ._examples import Examples
+from ._fingerprint import fingerprint, unfingerprintable
 from ._isolation import isolated
 from ._trainer import State, Trainer
 

@@ -13,13 +13,12 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from ._checkpoints import pack_state, unpack_state, unsaved_digest
+from ._display import progress_bar
 from ._keys import Keys
 from ._origins import Parcel
 from ._store import Store, encode_entry
-from ._workers import Job, Workers
-
-from ._display import progress_bar
 from ._trainer import Trainer
+from ._workers import Job, Workers
 
 Order = tuple[str, ...]
 Stages = list[dict[str, float]]
@@ -80,8 +79,9 @@ class _SeedTree:
         start = self.trainer.start(self.seed)
         if keys and keys.of_start(start, self.seed) != self.start_key:
             raise ValueError(
-                f"The model function built two different models for seed {self.seed}, or changes a value it depends on, "
-                "so its runs can't be stored. Draw only from torch's global generator, or run without store=."
+                f"The model function built two different models for seed {self.seed}, or changes a value "
+                "it depends on, so its runs can't be stored. "
+                "Draw only from torch's global generator, or run without store=."
             )
         unsaved = unsaved_digest(start.model) if self.store else ""
 
@@ -114,7 +114,7 @@ class _SeedTree:
                     stacklevel=2,
                 )
             advance()
-            return state and below(state, prefix, stages, orders)
+            return None if state is None else below(state, prefix, stages, orders)
 
         yield from below(Parcel(start), (), [], self.pending)
 

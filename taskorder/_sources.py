@@ -49,7 +49,8 @@ def read_npz(path: Path) -> Source:
     except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         cause = "it holds pickled objects, which are never loaded" if "allow_pickle" in str(error) else error
         raise ValueError(
-            f"Can't read {path}: {cause}. Save plain arrays with numpy.savez(path, train_x=, train_y=, test_x=, test_y=)."
+            f"Can't read {path}: {cause}. "
+            "Save plain arrays with numpy.savez(path, train_x=, train_y=, test_x=, test_y=)."
         ) from None
     return Source((train_x, train_y), (val_x, val_y), names)
 
@@ -77,7 +78,8 @@ def _read_torchvision(name: str, folder: Path) -> Source:
             f"{folder / subfolder} by hand, or {name}.npz in {folder}. TASKORDER_DATA chooses the folder."
         ) from error
     names = None if name == "mnist" else list(train.classes)
-    return Source(*((np.asarray(split.data), np.asarray(split.targets)) for split in (train, test)), names)
+    train, test = ((np.asarray(split.data), np.asarray(split.targets)) for split in (train, test))
+    return Source(train, test, names)
 
 
 def load_source(data: Any) -> Source:

@@ -14,14 +14,14 @@ from typing import Any
 
 import pandas as pd
 import torch
-from ._protocols import Protocol
-from ._store import Store
-from ._workers import Job, Workers
-from .orders import train_orders
 
 from ._arguments import whole_number
 from ._display import arrows, progress_bar
 from ._isolation import derive_rng, derive_seed
+from ._protocols import Protocol
+from ._store import Store
+from ._workers import Job, Workers
+from .orders import train_orders
 from .paths import best_path
 from .tasks import Task
 
@@ -56,7 +56,7 @@ Design = Callable[[TaskSet], tuple[list[Task], Runs]]
 # %% ../nbs/toolkit/61_task_sets.ipynb #b57f7514
 def _run_set(design: Design, task_set: TaskSet) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     tasks, planned = design(task_set)
-    protocol, results = task_set.protocol, {}
+    protocol, results = task_set.protocol, dict[Any, Any]()
     for seed in dict.fromkeys(seed for _, seed in planned.values()):
         orders = [order for order, own_seed in planned.values() if own_seed == seed]
         table = train_orders(

@@ -7,7 +7,7 @@ __all__ = ['NUMERICS_VERSION', 'State', 'Trainer']
 
 # %% ../nbs/toolkit/25_trainer.ipynb #9cde76de
 from collections.abc import Iterable
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -102,6 +102,12 @@ class Trainer:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_placed": {}}  # a worker makes its own copies on the device
+
+    def with_learner(self, learner: Learner) -> "Trainer":
+        "The same data, still on the device, under other training settings."
+        other = copy(self)
+        other.learner, other._placed = learner, self._placed
+        return other
 
     def examples(self, name: str, role: str, model: nn.Module) -> Examples:
         "One split, on the device and in the model's type."
@@ -205,12 +211,19 @@ class Trainer:
         state.optimizer = None if learner.reset_optimizer else optimizer.state_dict()
         return None
 
-    def evaluate(self, state: State, seed: int, after: str | None = None) -> dict[str, float]:
+    def evaluate(
+        self, state: State, seed: int, after: str | None = None, only: Iterable[str] | None = None
+    ) -> dict[str, float]:
         "Each task's validation accuracy. `after` is the task just trained, to blame if outputs aren't finite."
         accuracy = {}
         with self.isolated(seed, "evaluate"):
-            model = self.twin(state.model, self.examples(self.names[0], "val", state.model))
-        for name in self.names:
+            is_known = can_fuse(self.learner, state.model)  # and so known not to change as it runs
+            model = (
+                state.model
+                if is_known
+                else self.twin(state.model, self.examples(self.names[0], "val", state.model))
+            )
+        for name in self.names if only is None else only:
             examples, correct = self.examples(name, "val", model), 0
             with self.isolated(seed, "evaluate", name), torch.no_grad():
                 for inputs, labels in examples.chunks(self._evaluation_batch):

@@ -15,7 +15,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -24,9 +24,9 @@ from typing import Any
 
 from joblib import cpu_count
 from joblib.externals import loky
-from ._origins import Parcel
 
 from ._arguments import whole_number
+from ._origins import Parcel
 
 # %% ../nbs/toolkit/45_workers.ipynb #5e4f0b34
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ def _dask_pool(token: str, payload: bytes, client: Any, size: int | None) -> Ite
 
 
 @contextmanager
-def _executor_pool(token: str, payload: bytes, executor: Executor, size: int) -> Iterator[_Pool]:
+def _executor_pool(token: str, payload: bytes, executor: Any, size: int) -> Iterator[_Pool]:
     with tempfile.TemporaryDirectory(prefix="taskorder-") as folder:
         file = Path(folder, token)
         file.write_bytes(payload)

@@ -11,8 +11,8 @@ from typing import Any
 import pandas as pd
 
 from ._arguments import one_of
+from ._measures import measure_tables
 from ._protocols import protocol_for
-from ._single_task import curvature_tables
 from ._store import Store
 from ._task_sets import Runs, TaskSet, run_task_sets
 from ._trainer import Trainer
@@ -21,47 +21,51 @@ from .findings import Findings
 from .tasks import Task
 
 # %% ../nbs/paper/35_curvature_paths.ipynb #1f0c7d39
-def _measure(task_set: TaskSet, modes: list[str]) -> tuple[list[Task], dict[tuple[str, bool], pd.DataFrame]]:
+def _measure(task_set: TaskSet, modes: list[str]) -> tuple[list[Task], dict[str, pd.DataFrame]]:
     protocol = task_set.protocol
     tasks = protocol.random_tasks(task_set.seed)
     trainer = Trainer(protocol.learner, tasks, use_val=False, threads=1)
     store, seed = Store(task_set.store) if task_set.store else None, task_set.seed_for("curvature")
-    return tasks, curvature_tables(
-        trainer, protocol.curvature_examples, modes, seed, Workers(n_jobs=1), store, False
+    wanted = [f"curvature {mode}" for mode in modes]
+    return tasks, measure_tables(
+        trainer, wanted, protocol.curvature_examples, seed, Workers(n_jobs=1), store, False
     )
 
 
 def _curvature_paths(task_set: TaskSet) -> tuple[list[Task], Runs]:
     tasks, tables = _measure(task_set, ["batch"])
-    return tasks, task_set.path_runs(tasks, tables["batch", False])
+    return tasks, task_set.path_runs(tasks, tables["curvature batch"])
 
 
 def curvature_paths(
     data: str, preset: str | None = None, *, n_sets: int | None = None, **options: Any
 ) -> Findings:
-    "The min, random and max path by curvature on 'gratings', 'mnist', 'cifar10' or 'cifar100'. Options are those of `triples`."
+    "Curvature paths on 'gratings', 'mnist', 'cifar10' or 'cifar100'. Options are those of `triples`."
     one_of("data", data, ["gratings", "mnist", "cifar10", "cifar100"])
     return Findings(*run_task_sets(_curvature_paths, protocol_for(data, preset, n_sets), **options))
 
-# %% ../nbs/paper/35_curvature_paths.ipynb #8c0c73f8
+# %% ../nbs/paper/35_curvature_paths.ipynb #df453072
 _READINGS = {
-    "": ("batch", False),
-    " normalised": ("batch", True),
-    " running": ("running", False),
-    " running normalised": ("running", True),
+    "": "batch",
+    " normalised": "batch normalised",
+    " running": "running",
+    " running normalised": "running normalised",
 }
 
 
 def _paths_of_every_reading(task_set: TaskSet) -> tuple[list[Task], Runs]:
     tasks, tables = _measure(task_set, ["batch", "running"])
-    paths = {suffix: task_set.path_runs(tasks, tables[reading]) for suffix, reading in _READINGS.items()}
+    paths = {
+        suffix: task_set.path_runs(tasks, tables[f"curvature {reading}"])
+        for suffix, reading in _READINGS.items()
+    }
     return tasks, {f"{path}:{suffix}": run for suffix, runs in paths.items() for path, run in runs.items()}
 
 
 def curvature_sensitivity(
     data: str = "mnist", preset: str | None = None, *, n_sets: int | None = 100, **options: Any
 ) -> Findings:
-    "`curvature_paths` under four readings, as experiments `data`, `data normalised`, `data running` and `data running normalised`."
+    "`curvature_paths` under four readings, as the experiments 'mnist', 'mnist normalised', 'mnist running', ..."
     one_of("data", data, ["gratings", "mnist", "cifar10", "cifar100"])
 
     def reading_as_experiment(table: pd.DataFrame) -> pd.DataFrame:

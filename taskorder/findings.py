@@ -147,7 +147,7 @@ class Findings:
         )
 
     def plot(self, ax: Any = None) -> Figure:
-        "Forgetting and accuracy by condition. `ax` holds two axes for each experiment: all forgetting's, then accuracy's."
+        "Forgetting and accuracy by condition. `ax` is a 2 × experiments grid of axes."
         return conditions_figure(self.runs, ax)
 
     def figure(self, number: str) -> Figure:

@@ -34,7 +34,7 @@ def average_accuracy(accuracy: Any) -> float:
 
 # %% ../nbs/paper/31_metrics.ipynb #d2725d68
 def forgetting(accuracy: Any, *, definition: str = "since_trained") -> float:
-    "The mean fall from peak to final accuracy. Lower is better; it is negative if tasks improved, and NaN for one task."
+    "The mean fall from peak to final accuracy: negative if tasks improved, and NaN for one task."
     one_of("definition", definition, ["since_trained", "any_stage", "just_trained"])
     table = square_table(accuracy, "accuracy table")
     last = len(table) - 1

@@ -9,12 +9,11 @@ __all__ = ['triples', 'permutations']
 from functools import partial
 from typing import Any
 
-from .findings import Findings
-
 from ._arguments import positive_number
 from ._isolation import derive_rng
 from ._protocols import protocol_for
 from ._task_sets import Runs, TaskSet, run_task_sets
+from .findings import Findings
 from .gratings import grating_task
 from .tasks import Task
 

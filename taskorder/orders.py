@@ -11,14 +11,14 @@ from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
-from ._prefix_tree import train_tree
-from ._store import Store
-from ._workers import Workers
 
 from ._arguments import whole_number
+from ._prefix_tree import train_tree
+from ._store import Store
 from ._tables import accuracy_table
 from ._trainer import Trainer
 from ._validation import checked_order
+from ._workers import Workers
 from .learner import Learner
 from .metrics import average_accuracy, forgetting
 from .tasks import Task
@@ -37,7 +37,7 @@ def train_orders(
     executor: Any = None,  # A Dask `Client` or any `concurrent.futures.Executor`
     progress: bool = True,
 ) -> pd.DataFrame:
-    "One row for each order and seed, as asked: `order`, `seed`, `average_accuracy`, `forgetting` and the `accuracy` table."
+    "One row for each order and seed: `order`, `seed`, `average_accuracy`, `forgetting` and the `accuracy` table."
     trainer, workers = Trainer(learner, tasks, threads=1), Workers(n_jobs, executor)
     checked = [checked_order(order, trainer.names) for order in orders]
     if not isinstance(seeds, Iterable) or not (

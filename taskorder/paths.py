@@ -17,7 +17,7 @@ from ._arguments import listing, one_of, positive_number
 from ._constraints import precedence, respects
 from ._display import arrows, html_card
 from ._exact_path import exact_shortest_path
-from ._solver import solver_shortest_path
+from ._solver import MOST_EXACT, check_solvable, solver_shortest_path
 from ._tables import distance_table
 from .plots import plot_graph
 
@@ -81,10 +81,7 @@ class Route:
         ax.set_title(f"{self.goal} path, length {self.length:.3g}")
         return ax
 
-# %% ../nbs/paper/34_paths.ipynb #90cb017b
-_MOST_EXACT, _MOST_TASKS = 20, 500
-
-
+# %% ../nbs/paper/34_paths.ipynb #19f762cd
 def best_path(
     distances: Any,  # A DataFrame, an array or a networkx graph; row = from, column = to
     goal: str = "max",  # "max" for the longest path, "min" for the shortest
@@ -97,15 +94,13 @@ def best_path(
     "The longest or shortest path that visits each task once. An array's tasks are named 0, 1, ..."
     one_of("goal", goal, ["min", "max"])
     time_limit = positive_number("time_limit", time_limit)
-    if isinstance(distances, Sized) and not isinstance(distances, str) and len(distances) > _MOST_TASKS:
-        raise ValueError(
-            f"{len(distances)} tasks are too many: the limit is {_MOST_TASKS}. Group similar tasks and order the groups."
-        )
+    if isinstance(distances, Sized) and not isinstance(distances, str):
+        check_solvable(len(distances))
     table = distance_table(distances)
     names = table.index.tolist()
     precedes = precedence(names, first, last, before)
     weights = table.to_numpy() * (1 if goal == "min" else -1)
-    if len(names) <= _MOST_EXACT:
+    if len(names) <= MOST_EXACT:
         path, optimal = exact_shortest_path(weights, precedes), True
     else:
         path, optimal = solver_shortest_path(weights, precedes, time_limit)

@@ -5,14 +5,14 @@
 # %% ../nbs/toolkit/03_plots.ipynb #8931f321
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from itertools import pairwise
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import cycle, pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from ._display import PALETTE, axes_or_new, name_legend, name_ticks
+from ._display import PALETTE, PATH_COLOURS, axes_or_new, name_legend, name_ticks
 from ._tables import distance_table
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.colors import Normalize
 
 # %% auto #0
-__all__ = ['plot_accuracy', 'plot_distances', 'plot_graph']
+__all__ = ['plot_accuracy', 'plot_orders', 'plot_distances', 'plot_graph']
 
 # %% ../nbs/toolkit/03_plots.ipynb #18efbca6
 def plot_accuracy(accuracy: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
@@ -35,6 +35,29 @@ def plot_accuracy(accuracy: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     name_ticks(ax.xaxis, accuracy.index)
     name_legend(ax, lines, accuracy.columns, "evaluated on")
     ax.set(xlabel="after training on", ylabel="validation accuracy")
+    return ax
+
+# %% ../nbs/toolkit/03_plots.ipynb #3b02b11c
+def plot_orders(
+    runs: pd.DataFrame,
+    marked: Mapping[str, pd.DataFrame] | None = None,
+    *,
+    others: str = "orders",
+    ax: Axes | None = None,
+) -> Axes:
+    "Each row's `average_accuracy` against its `forgetting`, in grey as `others`, with the `marked` rows on top."
+    ax = axes_or_new(ax)
+    handles = ax.plot(
+        runs["forgetting"], runs["average_accuracy"], "o", color=PATH_COLOURS["random"], alpha=0.5
+    )
+    for rows, (marker, size, colour) in zip(
+        (marked or {}).values(), cycle([("*", 16, PALETTE[2]), ("D", 8, PALETTE[0]), ("s", 8, PALETTE[1])])
+    ):
+        handles += ax.plot(
+            rows["forgetting"], rows["average_accuracy"], marker, markersize=size, color=colour
+        )
+    name_legend(ax, handles, [others, *(marked or {})], "")
+    ax.set(xlabel="forgetting (lower is better)", ylabel="average accuracy")
     return ax
 
 # %% ../nbs/toolkit/03_plots.ipynb #523b1093
@@ -67,7 +90,7 @@ def plot_distances(distances: Any, *, label: str = "distance", ax: Axes | None =
 def plot_graph(
     distances: Any, order: Sequence[Hashable] = (), *, label: str | None = "distance", ax: Axes | None = None
 ) -> Axes:
-    "The distance graph with edges coloured by distance and the path `order` in bold. `label=None` omits the colour bar."
+    "The graph with edges coloured by distance and the path `order` in bold. `label=None` omits the colour bar."
     import networkx as nx
     from matplotlib.cm import ScalarMappable
 

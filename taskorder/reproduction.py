@@ -16,7 +16,6 @@ from typing import Any
 
 import torch
 from joblib import cpu_count
-from .verdict import verdict
 
 from ._arguments import one_of
 from ._protocols import PAPER, Protocol, protocol_for
@@ -25,6 +24,7 @@ from .curvature_paths import curvature_paths, curvature_sensitivity
 from .findings import Findings
 from .order_matters import permutations, triples
 from .true_distance import true_distance
+from .verdict import verdict
 
 # %% ../nbs/toolkit/65_reproduction.ipynb #5d33cb99
 _EXPERIMENTS: dict[str, Callable[..., Findings]] = {
@@ -40,7 +40,7 @@ def _duration(seconds: float) -> str:
     for unit, length in [("days", 86400), ("hours", 3600), ("minutes", 60)]:
         if seconds >= 2 * length:
             return f"{seconds / length:.0f} {unit}"
-    return "a minute or two" if seconds > 40 else "under a minute"
+    return f"{max(round(seconds, -1), 10):.0f} seconds"
 
 
 def _announce(name: str, protocol: Protocol, cores: int, progress: bool) -> None:

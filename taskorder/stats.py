@@ -25,8 +25,9 @@ __all__ = ['Comparison', 'compare', 'required_runs']
 # %% ../nbs/toolkit/08_stats.ipynb #a2bac388
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """A t-test of mean(a) − mean(b). `p` is uncorrected and `significant` is corrected. `n` counts pairs, or the smaller
-    group. `effect_size` is Cohen's d: the difference over the pooled deviation, or over that of the paired differences."""
+    """A t-test of mean(a) − mean(b). `p` is uncorrected and `significant` is corrected. `n` counts pairs,
+    or the smaller group. `effect_size` is Cohen's d: the difference over the pooled deviation, or over that of
+    the paired differences."""
 
     n: int
     difference: float

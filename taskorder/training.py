@@ -61,7 +61,8 @@ class Run:
         return metrics.forward_transfer(self.accuracy, self.initial_accuracy)
 
     def __repr__(self) -> str:
-        return f"Run({arrows(self.order)}, average_accuracy={self.average_accuracy:.3f}, forgetting={self.forgetting:.3f})"
+        scores = f"average_accuracy={self.average_accuracy:.3f}, forgetting={self.forgetting:.3f}"
+        return f"Run({arrows(self.order)}, {scores})"
 
     def _repr_html_(self) -> str:
         facts = {

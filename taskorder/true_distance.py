@@ -8,11 +8,10 @@ __all__ = ['true_distance']
 # %% ../nbs/paper/34_true_distance.ipynb #a0f94423
 from typing import Any
 
-from .findings import Findings
-
 from ._protocols import protocol_for
 from ._task_sets import Runs, TaskSet, run_task_sets
 from .distances import task_distances
+from .findings import Findings
 from .tasks import Task
 
 # %% ../nbs/paper/34_true_distance.ipynb #1be508cb

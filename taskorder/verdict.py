@@ -46,7 +46,8 @@ class Verdict:
 
     def _labels(self) -> list[str]:
         return [
-            f"{row.experiment}{'†' * row.reduced}: {row.contrast.replace('-', ' − ')}{' (accuracy)' * (row.metric == 'accuracy')}"
+            f"{row.experiment}{'†' * row.reduced}: {row.contrast.replace('-', ' − ')}"
+            + " (accuracy)" * (row.metric == "accuracy")
             for row in self.table.itertuples()
         ]
 

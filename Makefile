@@ -1,0 +1,49 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+QUARTO_ENV ?= .quarto-env
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: demo test lint lab export bench docs readme
+
+demo: $(INSTALLED)
+	$(BIN)/taskorder demo
+
+test: lint
+	$(BIN)/pytest -n 2 --dist worksteal
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+lab: $(INSTALLED)
+	$(BIN)/jupyter lab nbs/index.ipynb $(LAB_FLAGS)
+
+export: $(INSTALLED)
+	$(BIN)/nbdev-export
+
+bench: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet avalanche-lib==0.6.0
+	$(BIN)/python -m benchmarks $(ONLY)
+	$(BIN)/nbdev-test --path nbs/guides/benchmarks.ipynb --save
+
+# nbdev would try to install a missing Quarto with sudo, so it is looked for first.
+WITH_QUARTO = $(if $(shell command -v quarto),,micromamba run -p $(abspath $(QUARTO_ENV)))
+QUARTO = $(if $(shell command -v quarto),,$(QUARTO_ENV))
+
+docs: $(INSTALLED) $(QUARTO)
+	$(WITH_QUARTO) $(BIN)/nbdev-docs
+
+readme: $(INSTALLED) $(QUARTO)
+	$(WITH_QUARTO) $(BIN)/nbdev-readme
+
+$(QUARTO_ENV):
+	@command -v micromamba >/dev/null || { echo "Install Quarto (quarto.org) or micromamba, then try again."; exit 1; }
+	micromamba create --yes --quiet --prefix $(abspath $@) --channel conda-forge quarto
+
+$(INSTALLED): settings.ini setup.py pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { echo "Python 3.11+ is needed: make PYTHON=python3.11"; exit 1; }
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --editable '.[all]'
+	touch $@

@@ -1,0 +1,38 @@
+"""Run the named benchmarks, or all of them, and write each one's table to nbs/results/benchmarks/."""
+
+import platform
+import sys
+from pathlib import Path
+
+import pandas as pd
+import torch
+from joblib import cpu_count
+
+from . import paths, resnet, step, study
+
+BENCHMARKS = {
+    "step": step.step_times,
+    "study": study.against_peers,
+    "scaling": study.scaling,
+    "resnet": resnet.step_times,
+    "bfloat16": resnet.bfloat16_effect,
+    "paths": paths.solve_times,
+}
+RESULTS = Path(__file__).parents[1] / "nbs/results/benchmarks"
+
+
+def hardware() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = [line for line in info.read_text().splitlines() if "model name" in line] if info.exists() else []
+    processor = lines[0].partition(":")[2].strip() if lines else platform.processor()
+    return f"{processor}, {cpu_count()} cores, torch {torch.__version__.partition('+')[0]}"
+
+
+names = sys.argv[1:] or list(BENCHMARKS)
+if unknown := set(names) - set(BENCHMARKS):
+    sys.exit(f"Unknown benchmark {min(unknown)!r}. Use any of: {', '.join(BENCHMARKS)}.")
+RESULTS.mkdir(parents=True, exist_ok=True)
+for name in names:
+    table = pd.DataFrame(BENCHMARKS[name]())
+    print(f"\n{name}\n{table.to_string(index=False)}", flush=True)
+    table.assign(hardware=hardware()).to_csv(RESULTS / f"{name}.csv", index=False, float_format="%.5g")

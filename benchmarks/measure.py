@@ -1,0 +1,36 @@
+"""Clocks and a memory gauge."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from statistics import median
+from typing import Any
+
+import psutil
+from joblib.externals import loky
+
+Row = dict[str, Any]
+
+
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = work()
+    return time.perf_counter() - start, result
+
+
+def interleaved(contenders: dict[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
+    """Median seconds for each. They take turns, so that a slow spell of the machine falls on all."""
+    times = [{name: timed(work)[0] for name, work in contenders.items()} for _ in range(rounds)]
+    return {name: median(each[name] for each in times) for name in contenders}
+
+
+def in_fresh_process(function: Callable[..., Row], *arguments: Any) -> Row:
+    """The function's row, with the peak resident memory of its process and that one's workers together."""
+    with loky.ProcessPoolExecutor(1) as pool:
+        process = psutil.Process(pool.submit(lambda: psutil.Process().pid).result())
+        future, peak = pool.submit(function, *arguments), 0
+        while not future.done():
+            with suppress(psutil.Error):
+                peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(True)]))
+            time.sleep(0.1)
+        return future.result() | {"peak_mb": round(peak / 1e6)}

@@ -1,0 +1,122 @@
+"""The torchvision route, on small files in the data sets' real formats, with no network."""
+
+import gzip
+import hashlib
+import pickle
+import struct
+import urllib.error
+import urllib.request
+
+import numpy as np
+import pytest
+import torch
+from torchvision import datasets
+
+import taskorder as to
+from taskorder import _sources
+
+LABELS = np.arange(20, dtype=np.uint8) % 10
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    def offline(*_, **__):
+        raise urllib.error.URLError("no network")
+
+    monkeypatch.setattr(urllib.request, "urlopen", offline)
+    monkeypatch.setenv("TASKORDER_DATA", str(tmp_path))
+    return tmp_path
+
+
+def images(*shape):
+    return np.random.default_rng(0).integers(0, 256, (20, *shape), dtype=np.uint8)
+
+
+def idx_files():
+    for split, rows in [("train", slice(None)), ("t10k", slice(10))]:
+        for name, array in [("images-idx3", images(28, 28)[rows]), ("labels-idx1", LABELS[rows])]:
+            yield (
+                f"{split}-{name}-ubyte",
+                struct.pack(f">{array.ndim + 1}I", 0x800 + array.ndim, *array.shape) + array.tobytes(),
+            )
+
+
+@pytest.mark.parametrize(
+    ("name", "subfolder", "task_name"),
+    [("mnist", "MNIST", "9 vs 2"), ("Fashion_MNIST", "FashionMNIST", "Ankle boot vs Pullover")],
+)
+def test_idx_files(name, subfolder, task_name, folder):
+    (raw := folder / subfolder / "raw").mkdir(parents=True)
+    for file, content in idx_files():
+        (raw / file).write_bytes(content)
+    (task,) = to.split_tasks(name, classes=[(9, 2)])
+    assert (task.name, task.n_train, task.n_val) == (task_name, 4, 2)
+    assert torch.equal(task.val[0][:, 0], torch.tensor(images(28, 28)[[2, 9]]) / 255)
+
+
+def test_a_download_is_unpacked(folder, monkeypatch):
+    archives = {f"{file}.gz": gzip.compress(content) for file, content in idx_files()}
+
+    def serve(url, path, *_, **__):
+        with open(path, "wb") as file:  # noqa: PTH123
+            file.write(archives[url.rpartition("/")[2]])
+
+    monkeypatch.setattr(
+        datasets.MNIST,
+        "resources",
+        [(file, hashlib.md5(data).hexdigest()) for file, data in archives.items()],
+    )
+    monkeypatch.setattr(datasets.utils, "_get_redirect_url", lambda url, **_: url)
+    monkeypatch.setattr(datasets.utils, "_urlretrieve", serve)
+    assert to.split_tasks("mnist", 5, size=16)[0].train[0].shape == (4, 1, 16, 16)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "key"),
+    [("cifar10", datasets.CIFAR10, "labels"), ("cifar100", datasets.CIFAR100, "fine_labels")],
+)
+def test_cifar_batches(name, kind, key, folder, monkeypatch):
+    (base := folder / kind.base_folder).mkdir()
+
+    def write(file, content):
+        (base / file).write_bytes(pickle.dumps(content, protocol=2))
+        return hashlib.md5((base / file).read_bytes()).hexdigest()
+
+    batch = {"data": images(3, 32, 32).reshape(20, -1), key: LABELS.tolist()}
+    lists = {
+        name: [[file, write(file, batch)] for file, _ in getattr(kind, name)]
+        for name in ("train_list", "test_list")
+    }
+    meta = kind.meta | {"md5": write(kind.meta["filename"], {kind.meta["key"]: list("abcdefghij")})}
+    with pytest.raises(OSError, match="by hand"):  # pickles without the published checksums stay closed
+        to.split_tasks(name)
+
+    for attribute, value in (lists | {"meta": meta}).items():
+        monkeypatch.setattr(kind, attribute, value)
+    (task,) = to.split_tasks(name, classes=[("j", 2)])
+    assert task.name == "j vs c" and task.val[1].tolist() == [1, 0, 1, 0]
+    assert torch.equal(task.val[0][1], torch.tensor(images(3, 32, 32)[9]) / 255)
+
+
+def test_a_failed_download_says_where_to_put_the_files(folder):
+    with pytest.raises(OSError, match="by hand") as caught:
+        to.split_tasks("mnist")
+    assert str(folder / "MNIST" / "raw") in str(caught.value) and "mnist.npz" in str(caught.value)
+
+
+def test_an_npz_comes_first_and_has_a_size_limit(folder, monkeypatch):
+    np.savez_compressed(
+        folder / "mnist.npz", train_x=images(4, 4), train_y=LABELS, test_x=images(4, 4), test_y=LABELS
+    )
+    assert to.split_tasks("mnist")[0].train[0].shape == (4, 1, 4, 4)
+    monkeypatch.setattr(_sources, "_MOST_UNPACKED_GB", 1e-7)
+    with pytest.raises(ValueError, match="over the limit"):
+        to.split_tasks("mnist")
+
+
+def test_the_main_job_on_real_mnist(data_file):
+    data_file("mnist.npz")
+    tasks, learner = to.split_tasks("mnist", 5, size=16), to.Learner(to.relu_net)
+    run = to.train(learner, tasks, to.choose_order(learner, tasks, "curvature").order)
+    assert run.examples.sum().tolist() == [60_000, 10_000]
+    assert np.diag(run.accuracy).min() > 0.85 and run.forgetting > 0.05

@@ -1,0 +1,38 @@
+"""Every notebook's cells run, and the package is exactly what the notebooks export."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+ROOT = Path(__file__).parents[1]
+NOTEBOOKS = sorted(path for path in (ROOT / "nbs").rglob("*.ipynb") if ".ipynb_checkpoints" not in path.parts)
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_cells_run(path):
+    NotebookClient(
+        nbformat.read(path, 4), timeout=300, resources={"metadata": {"path": path.parent}}
+    ).execute()
+
+
+def test_export_is_fresh(tmp_path):
+    shutil.copytree(ROOT / "nbs", tmp_path / "nbs", ignore=shutil.ignore_patterns("results", "_quarto.yml"))
+    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    (tmp_path / "taskorder").mkdir()
+    shutil.copy(ROOT / "taskorder/__init__.py", tmp_path / "taskorder")
+    environment = {name: value for name, value in os.environ.items() if name != "IN_TEST"}
+    subprocess.run(
+        [Path(sys.executable).with_name("nbdev-export")], cwd=tmp_path, env=environment, check=True
+    )
+
+    fresh, committed = (
+        {p.name: p.read_bytes() for p in (root / "taskorder").glob("*.py")} for root in (tmp_path, ROOT)
+    )
+    stale = sorted(name for name in fresh | committed if fresh.get(name) != committed.get(name))
+    assert not stale, "run `make export`, and delete modules whose notebook is gone"
