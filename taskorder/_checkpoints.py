@@ -57,7 +57,7 @@ def _attributes(model: nn.Module) -> Iterator[tuple[str, str, Any]]:
 
 def unsaved_digest(model: nn.Module) -> str:
     "A digest of all that a checkpoint leaves out."
-    layout = [(name, type(module)) for name, module in model.named_modules()]
+    layout = [(name, type(module).__name__) for name, module in model.named_modules()]
     trainable = [(name, parameter.requires_grad) for name, parameter in model.named_parameters()]
     rest = [attribute for attribute in _attributes(model) if not _is_plain(attribute[2])]
     return fingerprint((layout, trainable, rest), "the model", known=[*model.modules(), *model.parameters()])

@@ -5,6 +5,7 @@
 # %% ../nbs/toolkit/02_display.ipynb #a6ea18b1
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Iterable, Mapping
 from html import escape
@@ -45,9 +46,10 @@ class _Bar(tqdm):
 
 def progress_bar(total: int, description: str, unit: str, show: bool) -> tqdm:
     "A bar that appears only once the work has taken a second."
-    # `disable` is left out when shown, so that TQDM_DISABLE still applies.
-    hidden = {} if show else {"disable": True}
-    return _Bar(total=total, desc=description, unit=unit, delay=1, leave=False, smoothing=0.05, **hidden)
+    hidden = not show or bool(os.environ.get("TQDM_DISABLE"))  # tqdm's notebook bar ignores that variable
+    return _Bar(
+        total=total, desc=description, unit=unit, delay=1, leave=False, smoothing=0.05, disable=hidden
+    )
 
 # %% ../nbs/toolkit/02_display.ipynb #37075456
 PALETTE = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#999933"]

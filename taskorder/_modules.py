@@ -20,10 +20,20 @@ from ._examples import Inputs
 
 # %% ../nbs/toolkit/21_modules.ipynb #b30c313c
 def copy_module(model: nn.Module) -> nn.Module:
-    "A deep copy, also of a module that keeps computed tensors as attributes, which `deepcopy` refuses."
+    "A deep copy, also of a module that holds what `deepcopy` refuses: computed tensors, or a lock or file (shared)."
     attributes = [value for module in model.modules() for value in vars(module).values()]
-    computed = {id(t): t.detach().clone() for t in attributes if isinstance(t, Tensor) and not t.is_leaf}
-    return with_gradient_hooks(copy.deepcopy(model, computed), gradient_hooks(model))
+    ready = {id(t): t.detach().clone() for t in attributes if isinstance(t, Tensor) and not t.is_leaf}
+    try:
+        duplicate = copy.deepcopy(model, dict(ready))
+    except TypeError:
+        modules = {id(module): module for module in model.modules()}
+        for value in attributes:
+            try:
+                copy.deepcopy(value, ready | modules)
+            except TypeError:
+                ready[id(value)] = value
+        duplicate = copy.deepcopy(model, ready)
+    return with_gradient_hooks(duplicate, gradient_hooks(model))
 
 
 def gradient_hooks(model: nn.Module) -> list[list[Any]]:

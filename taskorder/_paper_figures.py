@@ -50,7 +50,7 @@ def plot_conditions(runs: pd.DataFrame, metric: str, ax: Axes) -> Axes:
     name = "average accuracy" if metric == "accuracy" else metric
     ax.set_xticks(range(values.shape[1]), list(values.columns))
     ax.set(xlim=(-0.6, values.shape[1] - 0.5), xlabel="path" if "max" in values else "order")
-    ax.set_ylabel(f"absolute change in {name}" if "control" in values else name)
+    ax.set_ylabel(f"absolute change in {metric}" if "control" in values else name)
     ax.set_title(f"{runs['experiment'].iloc[0]}\n{protocol_label(runs)}", fontsize=9, parse_math=False)
     return ax
 

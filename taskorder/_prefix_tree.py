@@ -14,10 +14,11 @@ from functools import partial
 
 from ._checkpoints import pack_state, unpack_state, unsaved_digest
 from ._display import progress_bar
+from ._fingerprint import fingerprint
 from ._keys import Keys
 from ._origins import Parcel
 from ._store import Store, encode_entry
-from ._trainer import Trainer
+from ._trainer import State, Trainer
 from ._workers import Job, Workers
 
 Order = tuple[str, ...]
@@ -25,7 +26,7 @@ Stages = list[dict[str, float]]
 
 # %% ../nbs/toolkit/46_prefix_tree.ipynb #6db4d078
 def _train_node(
-    trainer: Trainer,
+    shared: tuple[Trainer, State],
     parent: Parcel,
     seed: int,
     prefix: Order,
@@ -33,7 +34,7 @@ def _train_node(
     save_as: tuple[str, str] | None,
 ) -> tuple[Stages, Parcel | None, bytes | None]:
     "Runs on a worker. Returns the accuracies so far, and for an inner node its state and its checkpoint."
-    state = parent.open().copy()
+    trainer, state = shared[0], parent.open().copy()
     trainer.fit(state, prefix[-1], seed)
     stages = [*stages, trainer.evaluate(state, seed, after=prefix[-1])]
     if len(prefix) == len(trainer.names):
@@ -42,6 +43,10 @@ def _train_node(
         return stages, Parcel(state), None
     record = {"prefix": prefix, "seed": seed, "stages": stages, "state": packed[0]}
     return stages, Parcel(state), encode_entry(save_as[0], record, packed[1])
+
+
+def _weights_digest(state: State) -> str:
+    return fingerprint([*state.model.parameters(), *state.model.buffers()])
 
 
 def _prefixes(orders: Sequence[Order]) -> Counter[Order]:
@@ -55,7 +60,8 @@ class _SeedTree:
     trainer: Trainer
     seed: int
     store: Store | None
-    start_key: str
+    start_key: str = ""
+    start_weights: str = ""
     finished: dict[Order, Stages] = field(default_factory=dict)
     pending: list[Order] = field(default_factory=list)
     waiting: Counter[Order] = field(default_factory=Counter)  # unfinished runs below each prefix
@@ -63,7 +69,10 @@ class _SeedTree:
     def key(self, prefix: Order) -> str:
         return Keys.extend(self.start_key, prefix)
 
-    def look_up(self, orders: Sequence[Order]) -> None:
+    def look_up(self, orders: Sequence[Order], keys: Keys | None) -> None:
+        if keys:
+            start = self.trainer.start(self.seed)  # built again when needed, so that seeds don't add memory
+            self.start_key, self.start_weights = keys.of_start(start, self.seed), _weights_digest(start)
         for order in orders:
             if self.store and (entry := self.store.read("runs", self.key(order))):
                 self.finished[order] = entry[0]["stages"]
@@ -73,14 +82,13 @@ class _SeedTree:
         for order in self.finished:
             self._drop_checkpoints(order)  # left by a crash just after the record was written
 
-    def jobs(self, keys: Keys | None, advance: Callable[[], object]) -> Iterator[Job]:
+    def jobs(self, advance: Callable[[], object]) -> Iterator[Job]:
         if not self.pending:
             return
         start = self.trainer.start(self.seed)
-        if keys and keys.of_start(start, self.seed) != self.start_key:
+        if self.store and _weights_digest(start) != self.start_weights:
             raise ValueError(
-                f"The model function built two different models for seed {self.seed}, or changes a value "
-                "it depends on, so its runs can't be stored. "
+                f"The model function built two different models for seed {self.seed}, so its runs can't be stored. "
                 "Draw only from torch's global generator, or run without store=."
             )
         unsaved = unsaved_digest(start.model) if self.store else ""
@@ -146,18 +154,15 @@ def train_tree(
     first = trainer.start(seeds[0])
     trainer.check(first)
     keys = Keys(trainer) if store else None
-    trees = []
-    for seed in dict.fromkeys(seeds):
-        trees.append(
-            _SeedTree(trainer, seed, store, keys.of_start(trainer.start(seed), seed) if keys else "")
-        )
-        trees[-1].look_up(list(dict.fromkeys(orders)))
+    trees = [_SeedTree(trainer, seed, store) for seed in dict.fromkeys(seeds)]
+    for tree in trees:
+        tree.look_up(list(dict.fromkeys(orders)), keys)
     trainings = sum(len(tree.waiting) for tree in trees)
     with progress_bar(trainings, "training orders", "task", progress) as bar:
         workers.run(
             _train_node,
-            trainer,
-            (job for tree in trees for job in tree.jobs(keys, bar.update)),
+            (trainer, first),  # with a state, so that a model that can't be sent is found out now
+            (job for tree in trees for job in tree.jobs(bar.update)),
             width=sum(len(tree.pending) for tree in trees),
             seconds=lambda: trainings * trainer.seconds_per_task(first),
             threads=trainer.threads or 1,

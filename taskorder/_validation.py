@@ -65,6 +65,10 @@ def head_size(model: nn.Module, examples: Examples) -> int:
         raise ValueError(
             f"The model must return logits of shape (examples, classes), but for 2 examples gave {shape}."
         )
+    if shape[1:] in [(), (1,)] and isinstance(model, nn.Sequential) and isinstance(model[-1], nn.Sigmoid):
+        raise ValueError(
+            "The model ends in a Sigmoid, but one output is read as a logit, by its sign. Remove that layer."
+        )
     return shape[1] if len(shape) == 2 else 1
 
 

@@ -75,6 +75,8 @@ def _start_local_worker(token: str, payload: bytes, parent: int) -> None:
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the main process hears Ctrl-C, and ends its workers
+    # loky takes any 300 MB of growth for a leak, and would restart the worker and send the data again.
+    loky.process_executor._USE_PSUTIL = False
     if sys.platform != "win32":
         threading.Thread(target=end_with_parent, daemon=True).start()
     _receive(token, payload)

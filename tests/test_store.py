@@ -1,10 +1,13 @@
 import errno
 import json
 import os
+import sys
 import threading
 from dataclasses import fields
 from functools import partial
+from types import ModuleType
 
+import numpy as np
 import pytest
 import safetensors
 import torch
@@ -177,14 +180,46 @@ def test_the_kind_of_device_is_in_the_key():
     assert keys[0] != keys[1] == keys[2]
 
 
-def test_what_cannot_be_fingerprinted_is_refused(tmp_path):
-    lock = threading.Lock()
-    learner = to.Learner(to.relu_net, steps=1, loss=lambda logits, _: lock and logits.mean())
-    with pytest.raises(
-        ValueError, match=r"Can't fingerprint the learner's loss \(variable lock\).*without store="
-    ):
+def locked_net():
+    model = to.relu_net()
+    model[2].guard = threading.Lock()
+    return model
+
+
+def unseeded_net():
+    model = to.relu_net()
+    model[2].bias.data += np.random.default_rng().random()
+    return model
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"loss": lambda z, _, lock=threading.Lock(): z.mean()}, "Can't fingerprint the learner's loss"),  # noqa: B008
+        ({"model": locked_net}, "Can't fingerprint the model.*guard"),
+        ({"model": unseeded_net}, "two different models"),
+    ],
+)
+def test_what_cannot_be_fingerprinted_is_refused(settings, message, tmp_path):
+    learner = to.Learner(to.relu_net, steps=1).replace(**settings)
+    with pytest.raises(ValueError, match=f"{message}.*without store="):
         to.train_orders(learner, TASKS, ORDERS[:1], store=tmp_path)
     assert len(to.train_orders(learner, TASKS, ORDERS[:1])) == 1
+
+
+def test_editing_an_imported_helper_changes_the_key(tmp_path, monkeypatch):
+    helpers = ModuleType("my_helpers")
+    monkeypatch.setitem(sys.modules, "my_helpers", helpers)
+
+    def loss(logits, labels):
+        import my_helpers
+
+        return my_helpers.scale(logits).mean()
+
+    for stored, source in [(1, "2 * x"), (2, "3 * x"), (2, "2 * x")]:
+        exec(f"def scale(x): return {source}", vars(helpers))
+        to.train_orders(to.Learner(to.relu_net, steps=1, loss=loss), TASKS, ORDERS[:1], store=tmp_path)
+        assert len(list(tmp_path.glob("runs/*"))) == stored
 
 
 def test_distances_are_stored_too(tmp_path):
