@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['curvature_paths', 'curvature_sensitivity']
 
-# %% ../nbs/paper/35_curvature_paths.ipynb #99386760
+# %% ../nbs/paper/35_curvature_paths.ipynb #7632d98a
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
-from ._arguments import one_of
+from ._arguments import one_of, whole_number
 from ._measures import measure_tables
 from ._protocols import protocol_for
 from ._store import Store
@@ -53,7 +54,9 @@ _READINGS = {
 }
 
 
-def _paths_of_every_reading(task_set: TaskSet) -> tuple[list[Task], Runs]:
+def _paths_of_every_reading(n_varied: int, task_set: TaskSet) -> tuple[list[Task], Runs]:
+    if task_set.number >= n_varied:
+        return _curvature_paths(task_set)
     tasks, tables = _measure(task_set, ["batch", "running"])
     paths = {
         suffix: task_set.path_runs(tasks, tables[f"curvature {reading}"])
@@ -63,7 +66,12 @@ def _paths_of_every_reading(task_set: TaskSet) -> tuple[list[Task], Runs]:
 
 
 def curvature_sensitivity(
-    data: str = "mnist", preset: str | None = None, *, n_sets: int | None = 100, **options: Any
+    data: str = "mnist",
+    preset: str | None = None,
+    *,
+    n_sets: int | None = 100,
+    n_varied: int = 40,
+    **options: Any,
 ) -> Findings:
     "`curvature_paths` under four readings, as the experiments 'mnist', 'mnist normalised', 'mnist running', ..."
     one_of("data", data, ["gratings", "mnist", "cifar10", "cifar100"])
@@ -72,9 +80,7 @@ def curvature_sensitivity(
         parts = table["condition"].str.partition(":")
         return table.assign(experiment=data + parts[2], condition=parts[0])
 
+    design = partial(_paths_of_every_reading, whole_number("n_varied", n_varied, 2))
     return Findings(
-        *map(
-            reading_as_experiment,
-            run_task_sets(_paths_of_every_reading, protocol_for(data, preset, n_sets), **options),
-        )
+        *map(reading_as_experiment, run_task_sets(design, protocol_for(data, preset, n_sets), **options))
     )

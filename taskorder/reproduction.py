@@ -44,7 +44,7 @@ def _duration(seconds: float) -> str:
 
 
 def _announce(name: str, protocol: Protocol, cores: int, progress: bool) -> None:
-    seconds = protocol.rough_seconds / min(cores, protocol.n_sets) * (2 if name == "sensitivity" else 1)
+    seconds = protocol.rough_seconds / min(cores, protocol.n_sets) * (1.5 if name == "sensitivity" else 1)
     estimate = f"roughly {_duration(seconds)} on {cores} CPU core(s)"
     if protocol.uses_resnet and protocol.preset == "paper" and not torch.cuda.is_available():
         warnings.warn(
