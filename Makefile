@@ -24,7 +24,6 @@ export: $(INSTALLED)
 	$(BIN)/nbdev-export
 
 bench: $(INSTALLED)
-	$(BIN)/python -m pip install --quiet avalanche-lib==0.6.0
 	$(BIN)/python -m benchmarks $(ONLY)
 	$(BIN)/nbdev-test --path nbs/guides/benchmarks.ipynb --save
 

@@ -32,7 +32,13 @@ website:
           - paper/4_verdict.ipynb
           - paper/4_discussion.ipynb
       - section: Guides
-        contents: guides/*.ipynb
+        contents:
+          - guides/image_folders.ipynb
+          - guides/audit_methods.ipynb
+          - guides/fine_tuning.ipynb
+          - guides/many_runs.ipynb
+          - guides/benchmarks.ipynb
+          - guides/contributing.ipynb
       - section: Toolkit
         contents: toolkit/*.ipynb
 

@@ -4,10 +4,14 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 if _TYPE_CHECKING:
+    from .auditing import audit as audit, audit_runs as audit_runs
+    from .continual import EWC as EWC, Replay as Replay
     from .data import split_tasks as split_tasks
     from .distances import task_distances as task_distances
     from .gratings import grating_task as grating_task, grating_tasks as grating_tasks
+    from .greedy import next_task as next_task
     from .learner import Learner as Learner
+    from .loading import load_tasks as load_tasks
     from .metrics import (
         average_accuracy as average_accuracy,
         backward_transfer as backward_transfer,
@@ -19,21 +23,27 @@ if _TYPE_CHECKING:
     from .paths import Route as Route, best_path as best_path
     from .plan import Plan as Plan
     from .planning import choose_order as choose_order
+    from .reports import Audit as Audit
     from .tasks import Task as Task
     from .training import Run as Run, train as train
 
 # Names load on first use, so that metrics, paths and `--help` don't wait for torch.
 _EXPORTS = {
+    "auditing": ["audit", "audit_runs"],
+    "continual": ["EWC", "Replay"],
     "data": ["split_tasks"],
     "distances": ["task_distances"],
     "gratings": ["grating_task", "grating_tasks"],
+    "greedy": ["next_task"],
     "learner": ["Learner"],
+    "loading": ["load_tasks"],
     "metrics": ["average_accuracy", "backward_transfer", "forgetting", "forward_transfer"],
     "models": ["relu_net", "resnet18"],
     "orders": ["train_orders"],
     "paths": ["Route", "best_path"],
     "plan": ["Plan"],
     "planning": ["choose_order"],
+    "reports": ["Audit"],
     "tasks": ["Task"],
     "training": ["Run", "train"],
 }

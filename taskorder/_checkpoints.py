@@ -7,13 +7,15 @@ __all__ = ['unsaved_digest', 'pack_state', 'unpack_state']
 
 # %% ../nbs/toolkit/43_checkpoints.ipynb #b69b79c1
 from collections.abc import Iterator
+from functools import partial
+from types import MethodType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ._fingerprint import fingerprint
-from ._trainer import State
+from ._state import State
 
 # %% ../nbs/toolkit/43_checkpoints.ipynb #54163556
 def _encode(value: Any, tensors: dict[str, Tensor]) -> Any:
@@ -48,19 +50,30 @@ def _is_plain(value: Any) -> bool:
     )
 
 
-def _attributes(model: nn.Module) -> Iterator[tuple[str, str, Any]]:
-    for path, module in model.named_modules():
-        for name, value in sorted(vars(module).items()):
+def _owners(state: State) -> dict[str, Any]:
+    "The objects whose attributes may change in training."
+    return dict(state.model.named_modules()) | (
+        {"<method>": state.method} if hasattr(state.method, "__dict__") else {}
+    )
+
+
+def _attributes(state: State) -> Iterator[tuple[str, str, Any]]:
+    for path, owner in _owners(state).items():
+        for name, value in sorted(vars(owner).items()):
             if name not in ("_parameters", "_buffers", "_modules"):
                 yield path, name, value
 
 
-def unsaved_digest(model: nn.Module) -> str:
+def unsaved_digest(state: State) -> str:
     "A digest of all that a checkpoint leaves out."
+    model = state.model
     layout = [(name, type(module).__name__) for name, module in model.named_modules()]
     trainable = [(name, parameter.requires_grad) for name, parameter in model.named_parameters()]
-    rest = [attribute for attribute in _attributes(model) if not _is_plain(attribute[2])]
-    return fingerprint((layout, trainable, rest), "the model", known=[*model.modules(), *model.parameters()])
+    rest = [attribute for attribute in _attributes(state) if not _is_plain(attribute[2])]
+    opaque_method = state.method if isinstance(state.method, partial | MethodType | nn.Module) else None
+    return fingerprint(
+        (layout, trainable, rest, opaque_method), "the model", known=[*model.modules(), *model.parameters()]
+    )
 
 # %% ../nbs/toolkit/43_checkpoints.ipynb #e91eafd5
 def pack_state(state: State, unsaved_at_start: str) -> tuple[Any, dict[str, Tensor]] | None:
@@ -69,10 +82,12 @@ def pack_state(state: State, unsaved_at_start: str) -> tuple[Any, dict[str, Tens
     content = {
         "parameters": {name: parameter.data for name, parameter in model.named_parameters()},
         "buffers": dict(model.named_buffers()),
-        "attributes": [attribute for attribute in _attributes(model) if _is_plain(attribute[2])],
+        "attributes": [attribute for attribute in _attributes(state) if _is_plain(attribute[2])],
         "optimizer": state.optimizer,
+        "memory": state.memory,
+        "heads": state.heads,
     }
-    if not _is_plain(content) or unsaved_digest(model) != unsaved_at_start:
+    if not _is_plain(content) or unsaved_digest(state) != unsaved_at_start:
         return None
     tensors: dict[str, Tensor] = {}
     return _encode(content, tensors), tensors
@@ -80,7 +95,8 @@ def pack_state(state: State, unsaved_at_start: str) -> tuple[Any, dict[str, Tens
 
 def unpack_state(tree: Any, tensors: dict[str, Tensor], start: State) -> State:
     "A copy of `start`, brought to the packed state."
-    content, model = _decode(tree, tensors), start.copy().model
+    content, state = _decode(tree, tensors), start.copy()
+    model, owners = state.model, _owners(state)
     existing = dict(model.named_parameters()) | dict(model.named_buffers())
     for name, saved in (content["parameters"] | content["buffers"]).items():
         if name not in existing:
@@ -91,8 +107,9 @@ def unpack_state(tree: Any, tensors: dict[str, Tensor], start: State) -> State:
         else:
             existing[name].data = saved
     for path, name, saved in content["attributes"]:
-        attributes = vars(model.get_submodule(path))
+        attributes = vars(owners[path])
         # An unchanged attribute is left as it is, since it may be shared.
         if name not in attributes or fingerprint(attributes[name]) != fingerprint(saved):
             attributes[name] = saved
-    return State(model, content["optimizer"])
+    state.optimizer, state.memory, state.heads = content["optimizer"], content["memory"], content["heads"]
+    return state

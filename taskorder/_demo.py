@@ -67,6 +67,6 @@ def demo(figure_path: str, *, seed: int = 0, steps: int = 1000) -> tuple[str, di
     return "\n\n".join(sections), {
         "order": plans["auto"].order,
         "distances": distances,
-        "runs": runs,
+        "runs": runs.reset_index(),
         "figure": str(path),
     }

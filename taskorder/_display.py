@@ -28,14 +28,25 @@ def arrows(order: Iterable[Any]) -> str:
     return " → ".join(str(name) for name in order)
 
 
-def html_card(title: str, facts: Mapping[str, str], tables: Mapping[str, pd.DataFrame] | None = None) -> str:
+def html_card(
+    title: str,
+    facts: Mapping[str, str],
+    tables: Mapping[str, pd.DataFrame] | None = None,
+    most_rows: int | None = 24,
+) -> str:
     "A title, a few facts and captioned tables, with all text escaped."
     parts = [f"<strong>{escape(title)}</strong>"]
     parts += [f"<div>{escape(name)}: {escape(value)}</div>" for name, value in facts.items()]
     for caption, table in (tables or {}).items():
         parts.append(f'<div style="margin-top:.6em"><em>{escape(caption)}</em></div>')
         parts.append(
-            table.to_html(float_format="{:.3g}".format, max_rows=24, max_cols=12, border=0, na_rep="")
+            table.to_html(
+                float_format="{:.3g}".format,
+                max_rows=most_rows,
+                max_cols=most_rows and 12,
+                border=0,
+                na_rep="",
+            )
         )
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 

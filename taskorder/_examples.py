@@ -17,7 +17,7 @@ from torch.utils.data import IterableDataset, Subset, TensorDataset, default_col
 Inputs = Tensor | dict[str, Tensor]
 
 # %% auto #0
-__all__ = ['Inputs', 'map_inputs', 'input_tensors', 'as_tensor', 'as_inputs', 'as_labels', 'Examples']
+__all__ = ['Inputs', 'map_inputs', 'input_tensors', 'channels_first', 'as_tensor', 'as_inputs', 'as_labels', 'Examples']
 
 # %% ../nbs/toolkit/12_examples.ipynb #cc090da8
 def map_inputs(function: Callable[[Tensor], Tensor], inputs: Inputs) -> Inputs:
@@ -32,6 +32,13 @@ def map_inputs(function: Callable[[Tensor], Tensor], inputs: Inputs) -> Inputs:
 def input_tensors(inputs: Inputs) -> list[Tensor]:
     "The tensors in `inputs`."
     return list(inputs.values()) if isinstance(inputs, dict) else [inputs]
+
+
+def channels_first(images: Tensor) -> Tensor:
+    "A batch of grey or channels-last images as (n, channels, height, width). Anything else passes through."
+    if images.ndim == 4 and images.shape[3] in (1, 3, 4) and images.shape[1] not in (1, 3, 4):
+        return images.permute(0, 3, 1, 2).contiguous()
+    return images[:, None] if images.ndim == 3 else images
 
 
 def as_tensor(values: Any, where: str) -> Tensor:
@@ -80,6 +87,7 @@ class Examples:
     dataset: Any = None
     device: torch.device | None = None
     dtype: torch.dtype = torch.float32
+    as_images: bool = False
 
     @classmethod
     def read(cls, split: Any, task: str, role: str) -> Examples:
@@ -144,6 +152,7 @@ class Examples:
             yield self.take(np.arange(start, min(start + size, len(self))))
 
     def _cast(self, values: Tensor) -> Tensor:
+        values = channels_first(values) if self.as_images else values
         if values.dtype == torch.uint8:
             return values.to(self.device, self.dtype) / 255
         return values.to(self.device, self.dtype if values.is_floating_point() else values.dtype)

@@ -17,6 +17,7 @@ from ._examples import Examples, Inputs
 from ._isolation import derive_rng
 from ._modules import logits_of, mean_loss
 from ._second_order import LayerWatch, twice_differentiable
+from ._state import State
 
 Batch = tuple[Inputs, Tensor]
 
@@ -27,17 +28,20 @@ def sample_batch(examples: Examples, name: str, count: int, seed: int) -> Batch:
 
 
 def curvature_terms(
-    model: nn.Module,
-    source: Batch,
-    targets: Mapping[str, Batch],
-    loss: Callable[..., Any] | None,
-    batchnorm: str,
+    state: State, source: Batch, targets: Mapping[str, Batch], loss: Callable[..., Any] | None, batchnorm: str
 ) -> dict[str, tuple[float, float]]:
-    "For each target, (gᵀHg, gᵀg). Changes the modes and buffers of `model`, so pass a copy."
-    model.eval()
-    for module in model.modules():
+    "For each target, (gᵀHg, gᵀg). Changes the state's model, so pass a copy."
+    model = state.model.eval()
+    for name, module in model.named_modules():
         if isinstance(module, nn.modules.batchnorm._NormBase):
-            module.train(batchnorm == "batch")
+            module.train(batchnorm == "batch" and name not in state.kept_in_eval)
+    head = model.get_submodule(state.head_layer)
+    if state.heads:
+        head.requires_grad_(False)
+    if not any(parameter.requires_grad for parameter in model.parameters()):
+        raise ValueError(
+            "Only the per-task heads are trainable, so tasks share no weights to have curvature in."
+        )
     parameters: list[Tensor] = [parameter for parameter in model.parameters() if parameter.requires_grad]
 
     def loss_on(batch: Batch) -> Tensor:
@@ -47,6 +51,9 @@ def curvature_terms(
     watch, terms = LayerWatch(model), {}
     slopes = watch.gradient(lambda: loss_on(source), parameters)
     for name, batch in targets.items():
+        # New parameters and not new values, since the source's graph still needs its own head.
+        for part, weights in state.heads.get(name, {}).items():
+            setattr(head, part, nn.Parameter(weights, requires_grad=False))
         direction = torch.autograd.grad(loss_on(batch), parameters, materialize_grads=True)
         # A slope that is missing or constant has no curvature to add.
         curved = [(s, g) for s, g in zip(slopes, direction, strict=True) if s is not None and s.requires_grad]

@@ -17,7 +17,8 @@ from . import _trainer
 from ._examples import Examples
 from ._fingerprint import fingerprint, unfingerprintable
 from ._isolation import isolated
-from ._trainer import State, Trainer
+from ._state import State
+from ._trainer import Trainer
 
 # %% ../nbs/toolkit/42_keys.ipynb #5c6ab8cc
 def _random_states() -> str:
@@ -61,7 +62,7 @@ class Keys:
 
     def of_start(self, state: State, seed: int) -> str:
         "The key of an untrained state; `extend` derives the others from it."
-        return fingerprint((self._shared, fingerprint(state.model, "the model"), seed))
+        return fingerprint((self._shared, fingerprint(state.model, "the model"), state.kept_in_eval, seed))
 
     @staticmethod
     def extend(key: str, *parts: Any) -> str:

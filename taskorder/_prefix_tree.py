@@ -17,8 +17,9 @@ from ._display import progress_bar
 from ._fingerprint import fingerprint
 from ._keys import Keys
 from ._origins import Parcel
+from ._state import State
 from ._store import Store, encode_entry
-from ._trainer import State, Trainer
+from ._trainer import Trainer
 from ._workers import Job, Workers
 
 Order = tuple[str, ...]
@@ -91,7 +92,7 @@ class _SeedTree:
                 f"The model function built two different models for seed {self.seed}, so its runs can't be stored. "
                 "Draw only from torch's global generator, or run without store=."
             )
-        unsaved = unsaved_digest(start.model) if self.store else ""
+        unsaved = unsaved_digest(start) if self.store else ""
 
         def below(parent: Parcel, prefix: Order, stages: Stages, orders: list[Order]) -> Iterator[Job]:
             branches = defaultdict(list)
@@ -117,7 +118,7 @@ class _SeedTree:
                 self.store.write("checkpoints", self.key(prefix), checkpoint)
             elif self.store:
                 warnings.warn(
-                    "Training changes something in the model or optimiser that isn't a tensor or a plain value, so "
+                    "Training changes something in the model or method that isn't a tensor or a plain value, so "
                     "there are no checkpoints. Finished runs are stored; an interrupted one starts again.",
                     stacklevel=2,
                 )

@@ -14,7 +14,8 @@ from torch import nn
 
 from ._batches import step_count
 from ._isolation import derive_rng
-from ._trainer import State, Trainer
+from ._state import State
+from ._trainer import Trainer
 from .tasks import Task
 
 Positions = tuple[int, ...]

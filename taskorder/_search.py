@@ -181,7 +181,11 @@ class Search:
         count = int(np.clip((self.meter.left - reserve) / one_order / 4, 2, 200))
         scores = self._play(screen, sorted({self._random_order() for _ in range(count)}))
         typical = _table(scores).drop(columns="order").mean()
-        if use_rules and self.meter.left - screen.transfer_cost - 3 * one_order >= reserve:
+        if (
+            use_rules
+            and self.trainer.learner.head == "shared"
+            and self.meter.left - screen.transfer_cost - 3 * one_order >= reserve
+        ):
             with suppress(FloatingPointError):
                 scores |= self._play(screen, self._rule_orders(screen), reserve)
         if scores:

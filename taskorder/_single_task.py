@@ -12,8 +12,9 @@ from typing import Any
 
 from ._display import progress_bar
 from ._keys import Keys
+from ._state import State
 from ._store import Store, encode_entry
-from ._trainer import State, Trainer
+from ._trainer import Trainer
 from ._workers import Job, Workers
 
 Measure = Callable[[Trainer, State, str, int], Any]

@@ -8,6 +8,7 @@ __all__ = ['Job', 'Workers']
 # %% ../nbs/toolkit/45_workers.ipynb #ced7028a
 import os
 import pickle
+import shutil
 import signal
 import sys
 import tempfile
@@ -26,7 +27,7 @@ from joblib import cpu_count
 from joblib.externals import loky
 
 from ._arguments import whole_number
-from ._origins import Parcel
+from ._origins import Parcel, seal
 
 # %% ../nbs/toolkit/45_workers.ipynb #5e4f0b34
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ _NEEDS_DATA = "this worker has not been sent the data"
 
 
 def _receive(token: str, payload: bytes) -> None:
-    _delivered[token] = pickle.loads(payload)
+    _delivered[token] = Parcel(sealed=payload)
 
 
 def _forget(token: str) -> None:
@@ -68,10 +69,11 @@ def _call(token: str, source: str | bytes | None, *arguments: Any) -> Any:
     return work(shared, *arguments)
 
 
-def _start_local_worker(token: str, payload: bytes, parent: int) -> None:
+def _start_local_worker(parent: int, data_file: Path) -> None:
     def end_with_parent() -> None:
         while os.getppid() == parent:
             time.sleep(0.2)
+        shutil.rmtree(data_file.parent, ignore_errors=True)
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the main process hears Ctrl-C, and ends its workers
@@ -79,23 +81,31 @@ def _start_local_worker(token: str, payload: bytes, parent: int) -> None:
     loky.process_executor._USE_PSUTIL = False
     if sys.platform != "win32":
         threading.Thread(target=end_with_parent, daemon=True).start()
-    _receive(token, payload)
 
 # %% ../nbs/toolkit/45_workers.ipynb #57037fed
 @contextmanager
+def _data_file(payload: bytes) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="taskorder-") as folder:
+        (file := Path(folder, "data")).write_bytes(payload)
+        yield file
+
+
+@contextmanager
 def _local_pool(token: str, payload: bytes, size: int) -> Iterator[_Pool]:
-    executor = loky.ProcessPoolExecutor(
-        size, initializer=_start_local_worker, initargs=(token, payload, os.getpid())
-    )
-    try:
-        yield _Pool(partial(executor.submit, _call, token, None), lambda: size)
-    except loky.BrokenProcessPool as error:
-        raise RuntimeError(
-            "A worker process died, most often from lack of memory. Lower n_jobs and run again; "
-            "with store=, finished work is kept."
-        ) from error
-    finally:
-        executor.shutdown(wait=True, kill_workers=True)
+    with _data_file(payload) as file:
+        executor = loky.ProcessPoolExecutor(
+            size, initializer=_start_local_worker, initargs=(os.getpid(), file)
+        )
+        submit = partial(executor.submit, _call, token)
+        try:
+            yield _Pool(partial(submit, str(file)), lambda: size, partial(submit, payload))
+        except loky.BrokenProcessPool as error:
+            raise RuntimeError(
+                "A worker process died, most often from lack of memory. Lower n_jobs and run again; "
+                "with store=, finished work is kept."
+            ) from error
+        finally:
+            executor.shutdown(wait=True, kill_workers=True)
 
 
 @contextmanager
@@ -122,9 +132,7 @@ def _dask_pool(token: str, payload: bytes, client: Any, size: int | None) -> Ite
 
 @contextmanager
 def _executor_pool(token: str, payload: bytes, executor: Any, size: int) -> Iterator[_Pool]:
-    with tempfile.TemporaryDirectory(prefix="taskorder-") as folder:
-        file = Path(folder, token)
-        file.write_bytes(payload)
+    with _data_file(payload) as file:
         submit = partial(executor.submit, _call, token)
         yield _Pool(partial(submit, str(file)), lambda: size, partial(submit, payload))
 
@@ -191,7 +199,7 @@ class Workers:
         if isinstance(executor, ThreadPoolExecutor):
             return nullcontext(_Pool(partial(executor.submit, work, shared), lambda: slots))
         try:
-            payload = pickle.dumps(Parcel((work, shared)))
+            payload = seal((work, shared))
         except (TypeError, RuntimeError, pickle.PicklingError) as error:
             if executor is None and _requested(self.n_jobs) is None:
                 return None

@@ -33,18 +33,16 @@ def directional_curvature(
     "gᵀHg for each target: H is the Hessian of the source's mean loss, and g the gradient of the target's."
     one_of("batchnorm", batchnorm, ["batch", "running"])
     examples, named = whole_number("examples", examples), tasks_by_name(targets)
-    device = next((parameter.device for parameter in model.parameters()), "cpu")
+    model_device = next((parameter.device for parameter in model.parameters()), "cpu")
     tasks = [source, *(task for task in named.values() if task is not source)]
-    trainer = Trainer(Learner(model, device=device), tasks, use_val=False)
+    trainer = Trainer(Learner(model, device=model_device), tasks, use_val=False)
     state = trainer.start(seed)
     trainer.check(state)
     with trainer.isolated(seed, "curvature"):
         batches = {
             n: sample_batch(trainer.examples(n, "train", model), n, examples, seed) for n in trainer.names
         }
-        terms = curvature_terms(
-            state.model, batches[source.name], {n: batches[n] for n in named}, loss, batchnorm
-        )
+        terms = curvature_terms(state, batches[source.name], {n: batches[n] for n in named}, loss, batchnorm)
     return pd.Series(
         {name: normalised(*pair) if normalize else pair[0] for name, pair in terms.items()}, name=source.name
     )

@@ -17,7 +17,7 @@ from torch.nn import functional as F
 from torch.utils.data import Dataset
 
 from ._arguments import listing, whole_number
-from ._examples import Examples, Inputs, map_inputs
+from ._examples import Examples, Inputs, channels_first, map_inputs
 from ._isolation import derive_rng, isolated
 from ._sources import load_source
 from .tasks import Task
@@ -31,10 +31,7 @@ def _as_images(inputs: Inputs, size: int | None) -> Inputs:
                 "size= resizes images, but these inputs aren't uint8 or float images. Leave it out."
             )
         return inputs
-    if inputs.ndim == 3:
-        inputs = inputs[:, None]
-    elif inputs.shape[3] in (1, 3, 4) and inputs.shape[1] not in (1, 3, 4):
-        inputs = inputs.permute(0, 3, 1, 2)
+    inputs = channels_first(inputs)
     if size is not None:
         inputs = F.interpolate(inputs.contiguous(), (size, size), mode="bilinear", antialias=True)
     return inputs.contiguous()

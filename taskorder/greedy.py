@@ -10,12 +10,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import pandas as pd
-import torch
 from torch import Tensor, nn
 
 from ._arguments import whole_number
-from ._hessian import sample_batch
-from ._modules import logits_of, mean_loss
+from ._measures import sample_losses
 from ._trainer import Trainer
 from .learner import Learner
 from .tasks import Task
@@ -31,15 +29,10 @@ def task_losses(
 ) -> pd.Series:
     "The model's loss on up to `examples` training examples of each task. The model is left unchanged."
     device = next((parameter.device for parameter in model.parameters()), "cpu")
-    trainer, losses = Trainer(Learner(model, device=device), tasks, use_val=False), {}
-    model = trainer.start(seed).model
-    with trainer.isolated(seed, "losses"), torch.no_grad():
-        for name in trainer.names:
-            inputs, labels = sample_batch(
-                trainer.examples(name, "train", model), name, whole_number("examples", examples), seed
-            )
-            losses[name] = float(mean_loss(logits_of(model, inputs), labels, loss))
-    return pd.Series(losses, name="loss")
+    trainer = Trainer(Learner(model, loss=loss, device=device), tasks, use_val=False)
+    state = trainer.start(seed)
+    trainer.check(state)
+    return sample_losses(trainer, state.model, trainer.names, whole_number("examples", examples), seed)
 
 
 def next_task(model: nn.Module, tasks: Iterable[Task], **options: Any) -> str:

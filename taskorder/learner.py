@@ -29,6 +29,10 @@ class Learner:
     optimizer: Callable[..., torch.optim.Optimizer] = torch.optim.SGD
     reset_optimizer: bool = True
     loss: Callable[[Tensor, Tensor], Tensor] | None = None
+    metric: Callable[[Tensor, Tensor], Any] | None = None
+    head: str = "shared"
+    head_layer: str | None = None
+    method: Callable[[Any], None] | None = None
     device: str | torch.device = "auto"
     threads: int | None = None
     precision: str = "float32"
@@ -41,10 +45,24 @@ class Learner:
             raise TypeError(
                 "optimizer must be a class or function such as torch.optim.Adam, not an instance or a name."
             )
-        if self.loss is not None and (not callable(self.loss) or isinstance(self.loss, type)):
-            raise TypeError(
-                f"loss must be callable as loss(logits, labels), like nn.CrossEntropyLoss(), not {self.loss!r}."
+        for name, arguments in [
+            ("loss", "logits, labels"),
+            ("metric", "logits, labels"),
+            ("method", "stage"),
+        ]:
+            if (value := getattr(self, name)) is not None and (
+                not callable(value) or isinstance(value, type)
+            ):
+                raise TypeError(
+                    f"{name} must be a function or an instance, called as {name}({arguments}), not {value!r}."
+                )
+        one_of("head", self.head, ["shared", "per-task"])
+        if self.head == "per-task" and not self.reset_optimizer:
+            raise ValueError(
+                "reset_optimizer=False would hand one head's optimiser state to the next. Use a shared head."
             )
+        if self.head == "shared" and self.head_layer is not None:
+            raise ValueError("head_layer goes with head='per-task'.")
         if self.steps is not None and self.epochs is not None:
             raise ValueError("Give steps or epochs, not both.")
         if self.steps is None and self.epochs is None:

@@ -21,14 +21,13 @@ from ._batches import example_count
 from ._constraints import allowed_orders, by_priority, precedence, ready_tasks
 from ._display import progress_bar
 from ._isolation import derive_rng
-from ._measures import measure_cost
+from ._measures import measure_cost, require_shared_head, sample_losses
 from ._rehearsal import Meter, probe_tasks
 from ._search import Search, ranked
 from ._solver import check_solvable
 from ._trainer import Trainer
 from ._validation import tasks_by_name
 from .distances import task_distances
-from .greedy import task_losses
 from .learner import Learner
 from .orders import train_orders
 from .paths import best_path
@@ -106,19 +105,14 @@ def _by_distance(request: _Request, rule: str, measure: Any) -> Plan:
 
 def _greedy(request: _Request) -> Plan:
     trainer, seed, examples = request.trainer, request.seed, 512
+    require_shared_head(trainer, "The greedy rule")
     sampled = np.minimum([task.n_train for task in request.tasks], examples)
     request.afford(1 + sampled.max() * math.comb(len(sampled) + 1, 2) / 3 / trainer.run_size)
     state, order, spent = trainer.start(seed), list[int](), 0.0
     trainer.check(state)
     with progress_bar(len(sampled), "greedy order", "task", request.progress) as bar:
         while len(ready := ready_tasks(order, request.precedes)):
-            losses = task_losses(
-                state.model,
-                [request.tasks[i] for i in ready],
-                loss=trainer.learner.loss,
-                examples=examples,
-                seed=seed,
-            )
+            losses = sample_losses(trainer, state.model, request.named(ready), examples, seed)
             order.append(int(ready[losses.argmax()]))
             trainer.fit(state, trainer.names[order[-1]], seed)
             spent += sampled[ready].sum() / 3

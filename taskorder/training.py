@@ -13,7 +13,10 @@ import pandas as pd
 from torch import nn
 
 from . import metrics
+from ._arguments import one_of
 from ._display import arrows, html_card, progress_bar
+from ._modules import copy_module
+from ._state import State
 from ._tables import accuracy_table
 from ._trainer import Trainer
 from ._validation import checked_order
@@ -39,6 +42,14 @@ class Run:
     initial_accuracy: pd.Series
     model: nn.Module
     examples: pd.DataFrame
+    _state: State
+
+    def model_for(self, task: str) -> nn.Module:
+        "A copy of the final model with this task's head. With one head a task, `model` has the last task's."
+        one_of("task", task, self.order)
+        model = copy_module(self.model)
+        self._state.load_head(model, task)
+        return model
 
     @property
     def average_accuracy(self) -> float:
@@ -108,4 +119,5 @@ def train(
         initial,
         state.model,
         pd.DataFrame(sizes, index=list(order)),
+        state,
     )

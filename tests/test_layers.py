@@ -8,14 +8,16 @@ from pathlib import Path
 import taskorder
 
 LAYERS = [
-    "_cli _demo",
+    "_cli _commands _demo",
     "reproduction verdict order_matters true_distance curvature_paths findings _paper_figures _contrasts"
-    " _task_sets _protocols planning plan _search",
+    " _task_sets _protocols planning plan _search auditing reports rankings",
     "distances curvature greedy _rehearsal _measures _single_task _hessian _second_order",
     "orders _prefix_tree _workers _store _checkpoints _keys _fingerprint _origins",
-    "training learner _trainer _validation _fused _fast_resnet _modules _batches",
-    "tasks gratings data models _sources _examples _isolation",
-    "metrics paths stats plots _solver _exact_path _constraints _tables _display _arguments",
+    "training learner _trainer _validation _fused _fast_resnet _modules _batches"
+    " _state _autograd stage continual",
+    "tasks gratings data models _sources _examples _isolation loading _image_folders",
+    "metrics paths stats plots _solver _exact_path _constraints _tables _display _arguments"
+    " _table_files _exports _variance",
 ]
 DEPTH = {module: depth for depth, layer in enumerate(LAYERS) for module in layer.split()}
 MODULES = {path.stem: path for path in Path(taskorder.__file__).parent.glob("*.py")}

@@ -154,7 +154,9 @@ def test_every_change_gives_a_fresh_run(tmp_path, monkeypatch):
         {"model": partial(net, layer)}
         for layer in (nn.LeakyReLU(0.2), nn.Tanh(), coded("x + 1"), coded("x + 2"))
     ]
-    settings += [{"model": partial(net, bias=1e-7)}]
+    settings += [{"model": partial(net, bias=1e-7)}, {"metric": lambda z, y: 1}, {"metric": lambda z, y: 0}]
+    settings += [{"head": "per-task"}, {"head": "per-task", "head_layer": "2"}]
+    settings += [{"method": to.Replay(5)}, {"method": to.Replay(6)}, {"method": lambda stage: stage.fit()}]
     assert {name for change in settings for name in change} | {"device"} == {
         field.name for field in fields(base)
     }

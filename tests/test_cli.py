@@ -1,0 +1,91 @@
+import json
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import taskorder as to
+from taskorder._cli import main
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def call(command):
+        status = main(command.split())
+        printed = capsys.readouterr()
+        if status:
+            assert status == 2 and printed.out == "" and printed.err.count("\n") == 1
+            return printed.err
+        return json.loads(printed.out) if "--json" in command else printed.out
+
+    return call
+
+
+@pytest.fixture
+def photos(tmp_path):
+    rng = np.random.default_rng(0)
+    for task in ("=1+1", "café", "a_b"):
+        for label in ("dark", "light"):
+            (folder := tmp_path / "photos" / task / label).mkdir(parents=True)
+            for index in range(8):
+                pixels = rng.integers(0, 100, (6, 6, 3), dtype=np.uint8) + np.uint8(150 * (label == "light"))
+                Image.fromarray(pixels).convert("L" if index % 2 else "RGB").save(
+                    folder / f"{index}.{'JPG' if index else 'png'}"
+                )
+    (tmp_path / "photos/.DS_Store").write_text("")
+    return tmp_path / "photos"
+
+
+def test_order_gives_what_the_library_gives(run):
+    result = run("order gratings --tasks 3 --steps 5 --method curvature --last G0 --json")
+    plan = to.choose_order(to.Learner(to.relu_net, steps=5), to.grating_tasks(3), "curvature", last="G0")
+    assert (
+        tuple(result["order"]) == plan.order
+        and result["distances"]["G0"]["G1"] == plan.distances.loc["G0", "G1"]
+    )
+
+
+def test_order_with_an_npz_and_the_users_model(run, tmp_path):
+    x, y = np.random.default_rng(0).random((80, 5)), np.arange(80) % 4
+    np.savez(tmp_path / "data.npz", train_x=x, train_y=y, test_x=x, test_y=y)
+    (tmp_path / "my_own_models.py").write_text("import torch\ndef line(): return torch.nn.Linear(5, 1)")
+    assert "By auto" in run("order data.npz --tasks 2 --steps 20 --model my_own_models:line")
+    assert "has no attribute 'curve'" in run("order data.npz --tasks 2 --model my_own_models:curve")
+
+
+def test_audit_of_a_folder_saves_its_reports(run, photos, tmp_path):
+    result = run(
+        "audit photos --steps 3 --orders 3 --seeds 2 --order a_b café =1+1"
+        " --save a.csv --save a.tex --save a.html --json"
+    )
+    assert len(result["runs"]) == 6 and set(result["disparity"]) == {"=1+1", "café", "a_b"}
+    assert to.audit_runs(tmp_path / "a.csv").p_value == pytest.approx(result["p_value"])
+    assert (
+        r"a\_b" in (tmp_path / "a.tex").read_text() and "data:image/png" in (tmp_path / "a.html").read_text()
+    )
+
+
+def test_a_broken_image_is_named(run, photos):
+    (photos / "café/dark/3.JPG").write_text("not an image")
+    assert "café/dark/3.JPG can't be read" in run("order photos")
+
+
+def test_path_and_metrics(run, tmp_path):
+    (tmp_path / "d.csv").write_text(
+        "Distances\r\n;a;b;c\r\na;;1,5;9\r\nb;9;;2\r\nc;1;9;\r\n", encoding="utf-8-sig"
+    )
+    assert run("path d.csv --goal min --json") == {
+        "order": ["c", "a", "b"],
+        "length": 2.5,
+        "optimal": True,
+        "goal": "min",
+    }
+    assert run("path d.csv --goal min --before a c").startswith("a → b → c")
+    (tmp_path / "r.csv").write_text("a,b\n100%,\n0%,100%\n")
+    assert run("metrics r.csv --json") == {"average_accuracy": 0.5, "forgetting": 1, "backward_transfer": -1}
+    assert "no file absent.csv" in run("path absent.csv")
+    assert "from 'a' to 'b' is missing" in run("path r.csv")
