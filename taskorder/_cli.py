@@ -46,6 +46,16 @@ def _add_training(add: Any) -> None:
     add("--optimizer", choices=["sgd", "adam"], default="sgd", help="(default: sgd)")
 
 
+def _add_jobs(add: Any) -> None:
+    add(
+        "--jobs",
+        dest="n_jobs",
+        type=int,
+        metavar="N",
+        help="worker processes (default: as many as repay their start)",
+    )
+
+
 def _add_constraints(add: Any) -> None:
     add("--first", metavar="TASK", help="the task to start with")
     add("--last", metavar="TASK", help="the task to end with")
@@ -110,13 +120,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FILE",
         help="write the report as .csv, .tex or .html; may be repeated",
     )
-    add(
-        "--jobs",
-        dest="n_jobs",
-        type=int,
-        metavar="N",
-        help="worker processes (default: as many as repay their start)",
-    )
+    _add_jobs(add)
 
     add = command(
         "path",
@@ -168,13 +172,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--sets", dest="n_sets", type=int, metavar="N", help="task sets, in place of the preset's number")
     add("--pilot", action="store_true", help="use pilot seeds, and report how many task sets each test needs")
-    add(
-        "--jobs",
-        dest="n_jobs",
-        type=int,
-        metavar="N",
-        help="worker processes (default: as many as repay their start)",
-    )
+    _add_jobs(add)
     return parser
 
 # %% ../nbs/toolkit/71_cli.ipynb #8862fce0

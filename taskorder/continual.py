@@ -45,7 +45,7 @@ class Replay:
 class EWC:
     "Elastic weight consolidation with λ = `strength`, and the Fisher information from `examples` of each task."
 
-    strength: float = 10.0
+    strength: float = 100.0
     examples: int = 128
 
     def __post_init__(self) -> None:

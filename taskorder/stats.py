@@ -158,11 +158,13 @@ def required_runs(
             f"The pilot's effect points away from alternative={alternative!r}, so no number of runs would find it."
         )
     test = TTestPower() if paired else TTestIndPower()
-    sides = "two-sided" if alternative == "two-sided" else "larger"
+    # Only the effect's own tail counts. The other adds next to nothing, and SciPy returns NaN for it.
+    level = alpha / comparisons / (2 if alternative == "two-sided" else 1)
 
     def is_enough(n: int) -> bool:
-        # Far in the tail the noncentral t overflows to NaN, where the power is 1.
-        return not test.power(abs(effect), n, alpha / comparisons, alternative=sides) < power
+        return (
+            not test.power(abs(effect), n, level, alternative="larger") < power
+        )  # overflow means a power of 1
 
     n = bisect_left(range(_MOST_RUNS), True, lo=2, key=is_enough)
     if n == _MOST_RUNS:
