@@ -66,14 +66,15 @@ def metrics(options: Namespace) -> Output:
     table = read_square_table(options.table)
     if table.min(axis=None) < 0 or table.max(axis=None) > 100:
         raise ValueError(f"{options.table} has values outside 0 to 100, so they aren't accuracies.")
-    if table.max(axis=None) > 1:
-        warnings.warn("Values are above 1, so they were read as percentages.", stacklevel=2)
+    if in_percent := table.max(axis=None) > 1:
         table /= 100
     result = {
         "average_accuracy": to.average_accuracy(table),
         "forgetting": to.forgetting(table, definition=options.definition),
     }
     result["backward_transfer"] = to.backward_transfer(table)
+    if in_percent:
+        warnings.warn("Values are above 1, so they were read as percentages.", stacklevel=2)
     return "\n".join(f"{name.replace('_', ' '):18}{value: .4f}" for name, value in result.items()), result
 
 # %% ../nbs/toolkit/72_commands.ipynb #4c73e575
