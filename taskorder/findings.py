@@ -60,7 +60,7 @@ _RUN_COLUMNS += ["task_set_seed", "n_tasks", "train_examples"]
 
 def _read_table(path: Path, columns: list[str]) -> pd.DataFrame:
     try:
-        table = pd.read_csv(path, float_precision="round_trip").dropna(how="all")
+        table = pd.read_csv(path).dropna(how="all")
         fault = (
             f"it has no column {missing[0]!r}"
             if (missing := [c for c in columns if c not in table])

@@ -54,7 +54,7 @@ class GratingTask(Task):
         for label in (0, 1):
             for column, image in enumerate(images[labels == label][:8]):
                 cell = column - 0.46, column + 0.46, label + 0.46, label - 0.46
-                ax.imshow(image[0], cmap="gray", vmin=-1, vmax=1, extent=cell)
+                ax.imshow(image[0].numpy(), cmap="gray", vmin=-1, vmax=1, extent=cell)
         ax.set(
             xlim=(-0.5, 7.5), ylim=(1.5, -0.5), xticks=[], yticks=[0, 1], yticklabels=["class 0", "class 1"]
         )
