@@ -4,13 +4,13 @@ INSTALLED := .venv/.installed
 QUARTO_ENV ?= .quarto-env
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint lab export bench docs readme
+.PHONY: demo test lint lab export bench leaderboard docs readme
 
 demo: $(INSTALLED)
 	$(BIN)/taskorder demo
 
 test: lint
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 2 --dist loadgroup
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -26,6 +26,10 @@ export: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ONLY)
 	$(BIN)/nbdev-test --path nbs/guides/benchmarks.ipynb --save
+
+leaderboard: $(INSTALLED)
+	$(BIN)/python -m benchmarks.leaderboard $(ONLY)
+	$(BIN)/nbdev-test --path nbs/guides/leaderboard.ipynb --save
 
 # nbdev would try to install a missing Quarto with sudo, so it is looked for first.
 WITH_QUARTO = $(if $(shell command -v quarto),,micromamba run -p $(abspath $(QUARTO_ENV)))

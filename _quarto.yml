@@ -3,7 +3,7 @@ project:
 
 format:
   html:
-    theme: cosmo
+    theme: [cosmo, site.scss]
     toc: true
     html-math-method: mathml
   commonmark: default
@@ -17,6 +17,10 @@ website:
     collapse-level: 1
     contents:
       - index.ipynb
+      - text: Widgets
+        href: toolkit/85_widgets.ipynb
+      - guides/leaderboard.ipynb
+      - reference.ipynb
       - section: The paper
         contents:
           - paper/31_metrics.ipynb

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from joblib import cpu_count
 
-from . import paths, resnet, step, study
+from . import paths, planning, resnet, step, study, widgets
 
 BENCHMARKS = {
     "step": step.step_times,
@@ -17,6 +17,8 @@ BENCHMARKS = {
     "resnet": resnet.step_times,
     "bfloat16": resnet.bfloat16_effect,
     "paths": paths.solve_times,
+    "planning": planning.wall_times,
+    "widgets": widgets.redraw_times,
 }
 RESULTS = Path(__file__).parents[1] / "nbs/results/benchmarks"
 

@@ -5,15 +5,15 @@
 # %% auto #0
 __all__ = ['step_count', 'example_count', 'batches']
 
-# %% ../nbs/toolkit/20_batches.ipynb #d06c7f89
+# %% ../nbs/toolkit/20_batches.ipynb #2b302294
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, pairwise
 
 import numpy as np
 
 from .learner import Learner
 
-# %% ../nbs/toolkit/20_batches.ipynb #a8f09c6b
+# %% ../nbs/toolkit/20_batches.ipynb #8da7b47f
 def _edges(learner: Learner, n: int) -> list[int]:
     size = min(learner.batch_size, n)
     edges = list(range(0, n + 1, size))
@@ -38,6 +38,7 @@ def batches(learner: Learner, n: int, rng: np.random.Generator) -> Iterator[np.n
     def passes() -> Iterator[np.ndarray]:
         edges = _edges(learner, n)
         while True:
-            yield from np.split(rng.permutation(n), edges[1:])[:-1]
+            shuffled = rng.permutation(n)
+            yield from (shuffled[start:stop] for start, stop in pairwise(edges))
 
     return islice(passes(), step_count(learner, n))

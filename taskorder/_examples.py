@@ -77,7 +77,7 @@ def as_labels(values: Any, where: str) -> Tensor:
         )
     return labels.long()
 
-# %% ../nbs/toolkit/12_examples.ipynb #55c7db87
+# %% ../nbs/toolkit/12_examples.ipynb #c36304fb
 @dataclass(frozen=True, eq=False)
 class Examples:
     "A split: tensors in memory, or a `dataset` that is read on demand."
@@ -146,10 +146,11 @@ class Examples:
             return Subset(self.dataset, rows.tolist())
         return map_inputs(lambda x: x[rows], self.tensors[0]), self.tensors[1][rows]
 
-    def chunks(self, size: int) -> Iterator[tuple[Inputs, Tensor]]:
-        "All examples in their own order, `size` at a time."
-        for start in range(0, len(self), size):
-            yield self.take(np.arange(start, min(start + size, len(self))))
+    def chunks(self, size: int, rows: np.ndarray | None = None) -> Iterator[tuple[Inputs, Tensor]]:
+        "These `rows`, or all examples in their own order, `size` at a time."
+        rows = np.arange(len(self)) if rows is None else rows
+        for start in range(0, len(rows), size):
+            yield self.take(rows[start : start + size])
 
     def _cast(self, values: Tensor) -> Tensor:
         values = channels_first(values) if self.as_images else values

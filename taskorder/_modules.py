@@ -18,7 +18,7 @@ from torch.nn import functional as F
 
 from ._examples import Inputs
 
-# %% ../nbs/toolkit/21_modules.ipynb #b30c313c
+# %% ../nbs/toolkit/21_modules.ipynb #36b2670f
 def copy_module(model: nn.Module) -> nn.Module:
     "A deep copy, also of a module that holds what `deepcopy` refuses: computed tensors, or a lock or file (shared)."
     attributes = [value for module in model.modules() for value in vars(module).values()]
@@ -58,16 +58,14 @@ def is_customised(model: nn.Module) -> bool:
     "Whether hooks or patched methods may make `model` compute something its classes don't say."
     kinds = ["forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks"]
     optimizers = sys.modules["torch.optim.optimizer"]
+    modules = list(model.modules())
+    parameters = [p for module in modules for p in module._parameters.values() if p is not None]
     return bool(
         any(getattr(nn.modules.module, f"_global_{kind}") for kind in kinds)
         or any(getattr(optimizers, f"_global_optimizer_{when}_hooks") for when in ("pre", "post"))
-        or any(getattr(module, f"_{kind}") for module in model.modules() for kind in kinds)
-        or any(
-            callable(value) and not isinstance(value, type)
-            for m in model.modules()
-            for value in vars(m).values()
-        )
-        or any(p._backward_hooks or p._post_accumulate_grad_hooks for p in model.parameters())
+        or any(getattr(module, f"_{kind}") for module in modules for kind in kinds)
+        or any(callable(value) and not isinstance(value, type) for m in modules for value in vars(m).values())
+        or any(p._backward_hooks or p._post_accumulate_grad_hooks for p in parameters)
     )
 
 # %% ../nbs/toolkit/21_modules.ipynb #dbbd73d4

@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['NUMERICS_VERSION', 'Trainer']
 
-# %% ../nbs/toolkit/25_trainer.ipynb #0c8efe1d
+# %% ../nbs/toolkit/25_trainer.ipynb #386404cf
 import math
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
+from contextlib import nullcontext, suppress
 from copy import copy, deepcopy
 from dataclasses import replace
 from timeit import repeat
@@ -23,7 +23,7 @@ from ._autograd import Objective, autograd_fit, forward
 from ._batches import batches, example_count, step_count
 from ._examples import Examples
 from ._fast_resnet import copy_back, fast_twin, is_stock_resnet, leaves_dead_taps
-from ._fused import can_fuse, fused_fit
+from ._fused import can_fuse, fused_fit, fused_logits
 from ._isolation import derive_rng, derive_seed, isolated
 from ._modules import copy_module, float_dtype, predictions
 from ._state import State
@@ -32,7 +32,7 @@ from .learner import Learner
 from .stage import Stage
 from .tasks import Task
 
-# %% ../nbs/toolkit/25_trainer.ipynb #286b7b2c
+# %% ../nbs/toolkit/25_trainer.ipynb #28a8c6cf
 # Part of every store key. Raise it with any change that alters what a run or a distance computes.
 NUMERICS_VERSION = 1
 
@@ -50,13 +50,18 @@ def _resolve_device(wanted: str | torch.device) -> torch.device:
     return device if device.index is not None else torch.device("cuda", torch.cuda.current_device())
 
 
+def _is_finite(values: torch.Tensor) -> bool:
+    "The sum is a quick first look; it can overflow, so it doesn't decide."
+    return math.isfinite(abs(values.detach().sum().item())) or bool(values.isfinite().all())
+
+
 def _diverged(task: str, step: int) -> FloatingPointError:
     return FloatingPointError(
         f"Training diverged on task {task!r} at step {step}: the loss or the model's output turned NaN or infinite. "
         "Lower lr, or scale the inputs down."
     )
 
-# %% ../nbs/toolkit/25_trainer.ipynb #2e5bfd3f
+# %% ../nbs/toolkit/25_trainer.ipynb #173b742a
 class Trainer:
     "A learner and its tasks. With `use_val=False` it holds no validation data, so a planner can't see any."
 
@@ -178,9 +183,7 @@ class Trainer:
                 model.zero_grad()
         state.save_head(name)
         # No loss has seen the last update. Buffers may hold -inf as a mask, so only NaN counts there.
-        if any(t.isnan().any() for t in model.buffers()) or not all(
-            p.isfinite().all() for p in model.parameters()
-        ):
+        if any(t.isnan().any() for t in model.buffers()) or not all(map(_is_finite, model.parameters())):
             raise _diverged(name, step_count(learner, len(examples)))
 
     def _steps(
@@ -203,41 +206,39 @@ class Trainer:
         return autograd_fit(learner, state, examples, plan, objective)
 
     def evaluate(
-        self, state: State, seed: int, after: str | None = None, only: Iterable[str] | None = None
+        self, state: State, seed: int, after: str | None = None, only: Mapping[str, np.ndarray] | None = None
     ) -> dict[str, float]:
-        "Each task's validation accuracy. `after` is the task just trained, to blame if outputs aren't finite."
-        accuracy, metric = {}, self.learner.metric
+        """Each task's validation accuracy, or that of the tasks and rows in `only`. `after` is the task just
+        trained, to blame if outputs aren't finite."""
         with self.isolated(seed, "evaluate"):
-            stays_unchanged = can_fuse(self.learner, state.model) and not state.heads
-            model = (
-                state.model
-                if stays_unchanged
-                else self.twin(state.model, self.examples(self.names[0], "val", state.model))
-            )
-        for name in self.names if only is None else only:
-            examples, correct, kept = self.examples(name, "val", model), 0, []
-            state.load_head(model, name)
-            with self.isolated(seed, "evaluate", name), torch.no_grad():
-                for inputs, labels in examples.chunks(self._evaluation_batch):
-                    logits = forward(self.learner, model, inputs)
-                    if logits.isnan().any() or logits.isposinf().any():
-                        if after is None:
-                            raise ValueError(
-                                f"{examples.where} makes the untrained model return NaN or infinity."
-                            )
-                        raise _diverged(after, step_count(self.learner, len(self.splits[after, "train"])))
-                    correct += int((predictions(logits, len(labels)) == labels).sum())
-                    kept += [(logits.cpu(), labels.cpu())] if metric else []
-                accuracy[name] = (
-                    float(metric(*map(torch.cat, zip(*kept, strict=True))))
-                    if metric
-                    else correct / len(examples)
-                )
-            if not math.isfinite(accuracy[name]):
-                raise ValueError(
-                    f"The metric is {accuracy[name]} on task {name!r}. Make it return a finite number."
-                )
+            fused = can_fuse(self.learner, state.model) and not state.heads
+            first = self.examples(self.names[0], "val", state.model)
+            model, accuracy = state.model if fused else self.twin(state.model, first), {}
+            for name, rows in (only or dict.fromkeys(self.names)).items():
+                state.load_head(model, name)
+                runs_user_code = not fused or self.learner.metric or self.splits[name, "val"].tensors is None
+                with self.isolated(seed, "evaluate", name) if runs_user_code else nullcontext():
+                    accuracy[name] = self._score(model, fused, name, rows, after)
         return accuracy
+
+    @torch.no_grad()
+    def _score(
+        self, model: nn.Module, fused: bool, name: str, rows: np.ndarray | None, after: str | None
+    ) -> float:
+        examples, metric, correct, kept = self.examples(name, "val", model), self.learner.metric, 0, []
+        for inputs, labels in examples.chunks(self._evaluation_batch, rows):
+            logits = fused_logits(model, inputs) if fused else forward(self.learner, model, inputs)
+            if not float(logits.max()) < math.inf:
+                if after is None:
+                    raise ValueError(f"{examples.where} makes the untrained model return NaN or infinity.")
+                raise _diverged(after, step_count(self.learner, len(self.splits[after, "train"])))
+            correct += int((predictions(logits, len(labels)) == labels).sum())
+            kept += [(logits.cpu(), labels.cpu())] if metric else []
+        if not metric:
+            return correct / len(examples if rows is None else rows)
+        if not math.isfinite(score := float(metric(*map(torch.cat, zip(*kept, strict=True))))):
+            raise ValueError(f"The metric is {score} on task {name!r}. Make it return a finite number.")
+        return score
 
     def seconds_per_task(self, state: State) -> float:
         "A rough guess from one forward pass, good enough to decide whether workers repay their start."

@@ -68,7 +68,17 @@ def _point(name: str, value: ArrayLike) -> tuple[float, float]:
         raise ValueError(f"{name} must be two finite numbers, for orientation and frequency, not {value!r}.")
     return float(point[0]), float(point[1])
 
-# %% ../nbs/paper/32_gratings.ipynb #90580627
+# %% ../nbs/paper/32_gratings.ipynb #96ff8ea8
+def _draw_parameters(
+    name: str, split: str, count: int, mean: ArrayLike, boundary: ArrayLike, seed: int, through: str
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    "Each example's (θ, ω), phase and label."
+    rng, centre = derive_rng(whole_number("seed", seed, 0), "gratings", name, split), np.asarray(mean)
+    points = rng.normal(centre, 1, (whole_number(f"n_{split}", count), 2))
+    labels = (points - centre if through == "mean" else points) @ np.array(boundary) > 0
+    return points, rng.random(count), labels
+
+
 def grating_task(
     name: str,
     mean: ArrayLike,  # μ, the mean orientation and frequency
@@ -88,10 +98,8 @@ def grating_task(
         raise ValueError("boundary is (0, 0), which separates nothing. Give it a direction, such as (0, 1).")
 
     def draw(split: str, count: int) -> tuple[torch.Tensor, torch.Tensor]:
-        rng = derive_rng(whole_number("seed", seed, 0), "gratings", name, split)
-        points = rng.normal(mean, 1, (whole_number(f"n_{split}", count), 2))
-        images = grating(points[:, 0], points[:, 1], rng.random(count), size=size, span=span)
-        labels = (points - mean if through == "mean" else points) @ np.array(boundary) > 0
+        points, phases, labels = _draw_parameters(name, split, count, mean, boundary, seed, through)
+        images = grating(points[:, 0], points[:, 1], phases, size=size, span=span)
         return torch.from_numpy(images[:, None]).float(), torch.from_numpy(labels).long()
 
     return GratingTask(name, draw("train", n_train), draw("val", n_val), mean=mean, boundary=boundary)

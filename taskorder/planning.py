@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['choose_order']
 
-# %% ../nbs/toolkit/55_planning.ipynb #54b331f0
+# %% ../nbs/toolkit/55_planning.ipynb #87ca20e9
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -20,10 +20,12 @@ from ._arguments import one_of, positive_number, whole_number
 from ._batches import example_count
 from ._constraints import allowed_orders, by_priority, precedence, ready_tasks
 from ._display import progress_bar
+from ._forecast import SCORES
 from ._isolation import derive_rng
 from ._measures import measure_cost, require_shared_head, sample_losses
+from ._outcome import ranked
 from ._rehearsal import Meter, probe_tasks
-from ._search import Search, ranked
+from ._search import Search
 from ._solver import check_solvable
 from ._trainer import Trainer
 from ._validation import tasks_by_name
@@ -34,10 +36,9 @@ from .paths import best_path
 from .plan import Plan
 from .tasks import Task
 
-# %% ../nbs/toolkit/55_planning.ipynb #8ce80385
+# %% ../nbs/toolkit/55_planning.ipynb #4e22525e
 _MEASURES = ["curvature", "transfer", "cka", "gradient", "cosine"]
 _MOST_EXHAUSTED = 720
-_SCORES = ["average_accuracy", "forgetting"]
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ def _greedy(request: _Request) -> Plan:
     note = "Each task is the one with the highest loss at that point."
     return Plan(request.named(order), request.method, float(1 + spent / trainer.run_size), note)
 
-# %% ../nbs/toolkit/55_planning.ipynb #83c3da49
+# %% ../nbs/toolkit/55_planning.ipynb #e6debfa0
 def _rehearsed(request: _Request) -> Plan:
     trainer = Trainer(request.trainer.learner, probe_tasks(request.trainer, request.seed))
     trainer.check(trainer.start(request.seed))
@@ -130,22 +131,20 @@ def _rehearsed(request: _Request) -> Plan:
         outcome = Search(trainer, request.precedes, request.objective, request.seed, meter).run(
             request.method == "auto"
         )
-    rehearsals = outcome.rehearsals.assign(order=outcome.rehearsals["order"].map(request.named))
-    screened = rehearsals[rehearsals["round"] == 1]
-    chosen = screened.loc[screened["order"].map(rehearsals["order"][0].__eq__), _SCORES].iloc[0]
-    note = f"The best of {len(screened)} orders played in miniature. "
     if outcome.distinguishable:
-        note += "A replay confirmed that orders differ. The prediction is rough, and flatters the winner."
+        note = "Orders differ beyond seed noise in rehearsal. The prediction is rough."
     else:
-        note += "The orders can't be told apart: a replay didn't confirm the ranking."
-    predicted = pd.DataFrame({"chosen": chosen, "random": outcome.typical}).T
+        note = "The orders can't be told apart: in rehearsal, their differences were within seed noise."
     return Plan(
         request.named(outcome.order),
         request.method,
-        meter.spent / unit,
-        note,
-        rehearsals=rehearsals,
-        predicted=predicted,
+        min(meter.spent / unit, budget),  # sums of thirds can round a hair over
+        f"{outcome.how} {note}",
+        rehearsals=outcome.plays.assign(order=outcome.plays["order"].map(request.named)),
+        predicted=pd.DataFrame(
+            {"chosen": outcome.predict([outcome.order]).iloc[0], "random": outcome.typical}
+        ).T,
+        _forecast=(trainer.names, outcome.predict),
     )
 
 
@@ -169,12 +168,12 @@ def _exhaustive(request: _Request) -> Plan:
     runs = train_orders(
         learner, tasks, orders, seeds=[request.seed], progress=request.progress, **request.options
     )
-    table = ranked(runs[["order", *_SCORES]], request.objective, runs["average_accuracy"].mean()).reset_index(
+    table = ranked(runs[["order", *SCORES]], request.objective, runs["average_accuracy"].mean()).reset_index(
         drop=True
     )
-    predicted = pd.DataFrame({"chosen": table[_SCORES].iloc[0], "random": table[_SCORES].mean()}).T
+    predicted = pd.DataFrame({"chosen": table[SCORES].iloc[0], "random": table[SCORES].mean()}).T
     note = f"The best of all {len(orders)} allowed orders, on one seed."
-    note += " The orders can't be told apart." * bool((table[_SCORES].nunique() == 1).all())
+    note += " The orders can't be told apart." * bool((table[SCORES].nunique() == 1).all())
     return Plan(
         table["order"][0], request.method, cost, note, rehearsals=table.assign(round=1), predicted=predicted
     )

@@ -25,7 +25,8 @@ def test_export_is_fresh(tmp_path):
     shutil.copytree(ROOT / "nbs", tmp_path / "nbs", ignore=shutil.ignore_patterns("results", "_quarto.yml"))
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
     (tmp_path / "taskorder").mkdir()
-    shutil.copy(ROOT / "taskorder/__init__.py", tmp_path / "taskorder")
+    for written_by_hand in ("__init__.py", "_site.py"):
+        shutil.copy(ROOT / "taskorder" / written_by_hand, tmp_path / "taskorder")
     environment = {name: value for name, value in os.environ.items() if name != "IN_TEST"}
     subprocess.run(
         [Path(sys.executable).with_name("nbdev-export")], cwd=tmp_path, env=environment, check=True

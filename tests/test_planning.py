@@ -51,7 +51,9 @@ def test_every_method_keeps_constraints_never_reads_val_and_repeats(method):
     plt.close(plan.plot().figure)
 
 
-@pytest.mark.parametrize("method", ["auto", "exhaustive", "greedy", "transfer", "cka", "gradient"])
+@pytest.mark.parametrize(
+    "method", ["auto", "rehearsal", "exhaustive", "greedy", "transfer", "cka", "gradient"]
+)
 def test_cost_is_the_examples_that_passed_through_the_model(method, monkeypatch):
     passed = []
 
@@ -63,7 +65,7 @@ def test_cost_is_the_examples_that_passed_through_the_model(method, monkeypatch)
         return net
 
     monkeypatch.setattr(_trainer.Trainer, "check", lambda *_: None)  # tries the model on two examples
-    options = {"n_jobs": 1} if method not in ("auto", "greedy") else {}
+    options = {"n_jobs": 1} if method not in ("auto", "rehearsal", "greedy") else {}
     plan = to.choose_order(LEARNER.replace(model=model), blind_tasks(4), method, **options)
     assert plan.cost == pytest.approx(sum(passed) / (4 * 40 * 16))
 
@@ -87,6 +89,31 @@ def test_a_task_that_contradicts_the_rest_is_not_put_last(method, optimizer):
         to.choose_order(LEARNER.replace(optimizer=optimizer, steps=60), tasks, method, **options).order[-1]
         != "odd"
     )
+
+
+def test_a_race_finds_one_of_the_best_orders_for_another_seed():
+    learner = to.Learner(lambda: to.relu_net(width=32), steps=300, lr=0.004)
+    boundaries = {"a": (0, 1), "b": (1, 0), "c": (1, 1), "d": (1, -1)}
+    tasks = [to.grating_task(name, (0.5, 2), b, n_train=2000) for name, b in boundaries.items()]
+    plan = to.choose_order(learner, tasks)
+    runs = to.train_orders(learner, tasks, permutations(boundaries), seeds=[7], n_jobs=1)
+    assert "in miniature" in plan.note and "Orders differ" in plan.note
+    assert plan.order in list(runs.nsmallest(6, "forgetting").order)
+    assert plan.predict(runs.order).forgetting.corr(runs.forgetting) > 0.8
+
+
+@pytest.mark.parametrize("method", ["auto", "rehearsal"])
+def test_a_raised_rate_that_diverges_is_lowered(method):
+    rates = []
+
+    def touchy(parameters, lr):
+        rates.append(lr)
+        return torch.optim.SGD(parameters, lr=1e30 if lr > LEARNER.lr else lr)
+
+    plan = to.choose_order(LEARNER.replace(optimizer=touchy, steps=100), blind_tasks(4), method)
+    assert max(rates) > rates[-1] == LEARNER.lr and plan.cost <= 2
+    with pytest.raises(FloatingPointError, match="Lower lr"):
+        to.choose_order(LEARNER.replace(lr=1e30), blind_tasks(4), method)
 
 
 def test_rules_follow_the_users_distance():

@@ -1,0 +1,92 @@
+"""A real JupyterLab on 127.0.0.1 with Chromium in front of it, for the widget benchmark and the browser tests."""
+
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import nbformat
+from playwright.sync_api import Locator, Page, sync_playwright
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+_OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+_NO_UPDATE_CHECKS = [
+    "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    "--LabApp.news_url=None",
+    "--LabApp.extension_manager=readonly",
+]
+_SETTINGS = {
+    "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+    "notebook-extension/tracker": {"windowingMode": "none"},
+}
+
+
+@contextmanager
+def browser_page() -> Iterator[Page]:
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=_OFFLINE)
+        page = browser.new_page(viewport={"width": 1500, "height": 1300})
+        page.set_default_timeout(120_000)
+        yield page
+        browser.close()
+
+
+@contextmanager
+def jupyterlab(root: Path) -> Iterator[str]:
+    """Yields the server's address, with `{}` where a notebook's path goes. The user's own settings are left alone."""
+    with TemporaryDirectory() as scratch, Path(scratch, "log").open("w") as log:
+        for name, values in _SETTINGS.items():
+            file = Path(scratch, "lab/user-settings/@jupyterlab", f"{name}.jupyterlab-settings")
+            file.parent.mkdir(parents=True)
+            file.write_text(json.dumps(values))
+        token = secrets.token_hex()
+        environment = {name: value for name, value in os.environ.items() if name != "MPLBACKEND"}
+        environment |= {"JUPYTER_CONFIG_DIR": scratch, "JUPYTER_RUNTIME_DIR": scratch, "JUPYTER_TOKEN": token}
+        flags = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", "--expose-app-in-browser"]
+        command = [sys.executable, "-m", "jupyterlab", *flags, *_NO_UPDATE_CHECKS]
+        with subprocess.Popen(command, cwd=root, env=environment, stdout=log, stderr=log) as server:
+            try:
+                deadline = time.monotonic() + 120
+                while not (started := list(Path(scratch).glob("jpserver-*-open.html"))):
+                    if server.poll() is not None or time.monotonic() > deadline:
+                        raise RuntimeError(f"JupyterLab didn't start:\n{Path(log.name).read_text()}")
+                    time.sleep(0.2)
+                port = json.loads(Path(str(started[0]).replace("-open.html", ".json")).read_text())["port"]
+                yield f"http://127.0.0.1:{port}/lab/tree/{{}}?reset&token={token}"
+            finally:
+                server.terminate()
+
+
+def write_notebook(path: Path, *cells: str) -> None:
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
+    nbformat.write(
+        nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)), metadata=kernel), path
+    )
+
+
+def run_notebook(page: Page, address: str) -> None:
+    "Opens the notebook and runs all its cells."
+    page.goto(address)
+    page.wait_for_function(
+        "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'"
+    )
+    page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
+
+
+def run_cell(page: Page, index: int) -> Locator:
+    "Runs one cell again, and returns its output."
+    page.evaluate(f"jupyterapp.shell.currentWidget.content.activeCellIndex = {index}")
+    page.evaluate("jupyterapp.commands.execute('notebook:run-cell')")
+    return page.locator(".jp-Notebook .jp-CodeCell").nth(index).locator(".jp-OutputArea")

@@ -1,0 +1,1 @@
+"""Every planner in every setting. `make leaderboard` runs it."""

@@ -1,0 +1,39 @@
+"""Internal. nbdev runs this on each notebook on its way to the site. It is written by hand, not exported."""
+
+import re
+from typing import Any
+
+_WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+_SOURCE_LINK = re.compile(r'\[source\]\([^)]*\)\{[^}]*\}')  # dead without a repository URL
+
+
+class SitePage:
+    "Makes a page that needs no kernel and no network, with its module's source folded away."
+
+    def __init__(self, nb: Any) -> None:
+        self.nb = nb
+
+    def __call__(self, cell: Any) -> None:
+        if cell.cell_type != "code":
+            return
+        if "default_exp" in cell.directives_:
+            del cell["source"]
+        elif "export" in cell.directives_:
+            defined = re.findall(r"^(?:def|class) (\w+)", cell.source, re.MULTILINE)
+            summary = f"Source of {', '.join(f'`{name}`' for name in defined)}" if defined else "Imports"
+            cell.source = f'#| code-fold: true\n#| code-summary: "{summary}"\n{cell.source}'
+        for output in cell.get("outputs", []):
+            if "data" in output:
+                output["data"] = _static(output["data"])
+
+    def end(self) -> None:
+        self.nb.metadata.pop("widgets", None)
+
+
+def _static(bundle: dict[str, Any]) -> dict[str, Any]:
+    kept = {kind: value for kind, value in bundle.items() if kind != _WIDGET_VIEW}
+    if "text/markdown" in kept:
+        return {"text/markdown": _SOURCE_LINK.sub("", "".join(kept["text/markdown"]))}
+    if "text/html" in kept:  # for any HTML output, Quarto would load scripts from a CDN
+        return {"text/markdown": f"````{{=html}}\n{''.join(kept['text/html'])}\n````"}
+    return kept
