@@ -5,8 +5,13 @@ format:
   html:
     theme: [cosmo, site.scss]
     toc: true
+    format-links: false
+    code-overflow: wrap
+    grid:
+      body-width: 1000px
+      sidebar-width: 270px
+      margin-width: 200px
     html-math-method: mathml
-  commonmark: default
 
 website:
   navbar:
@@ -17,8 +22,7 @@ website:
     collapse-level: 1
     contents:
       - index.ipynb
-      - text: Widgets
-        href: toolkit/85_widgets.ipynb
+      - toolkit/85_widgets.ipynb
       - guides/leaderboard.ipynb
       - reference.ipynb
       - section: The paper
@@ -44,6 +48,26 @@ website:
           - guides/benchmarks.ipynb
           - guides/contributing.ipynb
       - section: Toolkit
+        contents:
+          - toolkit/11_tasks.ipynb
+          - toolkit/14_data.ipynb
+          - toolkit/16_loading.ipynb
+          - toolkit/28_stage.ipynb
+          - toolkit/29_continual.ipynb
+          - toolkit/47_orders.ipynb
+          - toolkit/50_distances.ipynb
+          - toolkit/55_planning.ipynb
+          - toolkit/54_plan.ipynb
+          - toolkit/53_greedy.ipynb
+          - toolkit/59_auditing.ipynb
+          - toolkit/57_reports.ipynb
+          - toolkit/58_rankings.ipynb
+          - toolkit/08_stats.ipynb
+          - toolkit/03_plots.ipynb
+          - toolkit/65_reproduction.ipynb
+          - toolkit/64_findings.ipynb
+          - toolkit/71_cli.ipynb
+      - section: Every module
         contents: toolkit/*.ipynb
 
 metadata-files: [nbdev.yml]

@@ -54,6 +54,8 @@ __all__ = sorted(_MODULE_OF)
 def __getattr__(name: str) -> object:
     if name == "__version__":
         return _import_module("importlib.metadata").version(__name__)
+    if name == "widgets":
+        return _import_module(".widgets", __name__)
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'taskorder' has no attribute {name!r}")
     return getattr(_import_module(f".{_MODULE_OF[name]}", __name__), name)

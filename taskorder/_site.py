@@ -4,7 +4,10 @@ import re
 from typing import Any
 
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
-_SOURCE_LINK = re.compile(r'\[source\]\([^)]*\)\{[^}]*\}')  # dead without a repository URL
+_SOURCE_LINK = re.compile(r"\[source\]\([^)]*\)\{[^}]*\}")  # dead without a repository URL
+
+# The module in front of a type's name, which makes signatures hard to read.
+_QUALIFIER = re.compile(r"\b(?:collections\.abc|typing|torch\.nn\.modules\.\w+|taskorder\.\w+)\.(?=[A-Z])")
 
 
 class SitePage:
@@ -33,7 +36,8 @@ class SitePage:
 def _static(bundle: dict[str, Any]) -> dict[str, Any]:
     kept = {kind: value for kind, value in bundle.items() if kind != _WIDGET_VIEW}
     if "text/markdown" in kept:
-        return {"text/markdown": _SOURCE_LINK.sub("", "".join(kept["text/markdown"]))}
+        text = _SOURCE_LINK.sub("", "".join(kept["text/markdown"]))
+        return {"text/markdown": _QUALIFIER.sub("", text)}
     if "text/html" in kept:  # for any HTML output, Quarto would load scripts from a CDN
         return {"text/markdown": f"````{{=html}}\n{''.join(kept['text/html'])}\n````"}
     return kept

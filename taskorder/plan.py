@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 # %% auto #0
 __all__ = ['Plan']
 
-# %% ../nbs/toolkit/54_plan.ipynb #a6258c66
+# %% ../nbs/toolkit/54_plan.ipynb #6a30df0b
 @dataclass(frozen=True, repr=False, eq=False)
 class Plan:
     "What `choose_order` returns."
@@ -65,7 +65,12 @@ class Plan:
             ax = plot_orders(shown, {"chosen": self.predicted.loc[["chosen"]]}, others="played", ax=ax)
             ax.set_title("predicted, on held-out training examples")
         elif self.distances is not None:
-            ax = plot_graph(self.distances, self.order, ax=ax)
+            colour = (
+                None
+                if self.method == "periphery"
+                else PATH_COLOURS["min" if self.method == "min_path" else "max"]
+            )
+            ax = plot_graph(self.distances, self.order, colour=colour, ax=ax)
             ax.set_title(f"order by {self.method}", parse_math=False)
         else:
             ax = axes_or_new(ax, 6, 1.6)

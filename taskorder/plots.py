@@ -86,9 +86,14 @@ def plot_distances(distances: Any, *, label: str = "distance", ax: Axes | None =
     ax.set(xlabel="to", ylabel="from")
     return ax
 
-# %% ../nbs/toolkit/03_plots.ipynb #4a579109
+# %% ../nbs/toolkit/03_plots.ipynb #68d3bb65
 def plot_graph(
-    distances: Any, order: Sequence[Hashable] = (), *, label: str | None = "distance", ax: Axes | None = None
+    distances: Any,
+    order: Sequence[Hashable] = (),
+    *,
+    label: str | None = "distance",
+    colour: str | None = None,  # Of the path; by default, each step has its distance's
+    ax: Axes | None = None,
 ) -> Axes:
     "The graph with edges coloured by distance and the path `order` in bold. `label=None` omits the colour bar."
     import networkx as nx
@@ -109,7 +114,9 @@ def plot_graph(
                 graph,
                 places,
                 edges,
-                edge_color=colours.to_rgba(np.array([weights[edge] for edge in edges])),
+                edge_color=colour
+                if colour and edges is path
+                else colours.to_rgba(np.array([weights[edge] for edge in edges])),
                 width=width,
                 alpha=alpha,
                 arrows=True,
