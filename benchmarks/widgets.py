@@ -19,11 +19,12 @@ WIDGETS = {
     **{f"distances, {n} tasks": f"distance_explorer(tables({n}))" for n in (8, 12, 20)},
     "playground": "order_playground(to.Learner(to.relu_net), to.grating_tasks(5))",
 }
-MOVES = 20
+MOVES = 12
 # Clicks a button or a check box, nudges a slider, or steps a menu, and waits for the picture.
 MOVE = """(control, turn) => new Promise(done => {
     const picture = control.closest('.jp-OutputArea').querySelector('img'), start = performance.now();
     picture.addEventListener('load', () => done(performance.now() - start), {once: true});
+    setTimeout(() => done(null), 3000);  // two orders can give the same picture
     if (control.tagName == 'SELECT') {
         control.selectedIndex = 1 - turn % 2;
         control.dispatchEvent(new Event('change', {bubbles: true}));
@@ -54,13 +55,15 @@ def redraw_times() -> list[Row]:
             for label, control in controls.items():
                 times = []
                 for turn in range(MOVES):
-                    times.append(control.evaluate(MOVE, turn))
+                    if elapsed := control.evaluate(MOVE, turn):
+                        times.append(elapsed)
                     page.wait_for_timeout(100)
                 kernel_mb = float(run_cell(page, len(WIDGETS) + 1).locator("pre").inner_text())
                 rows.append(
                     {
                         "widget": name,
                         "control": label,
+                        "redraws": len(times),
                         "median_ms": median(times),
                         "slowest_ms": max(times),
                         "kernel_mb": kernel_mb,

@@ -121,7 +121,7 @@ def _greedy(request: _Request) -> Plan:
     note = "Each task is the one with the highest loss at that point."
     return Plan(request.named(order), request.method, float(1 + spent / trainer.run_size), note)
 
-# %% ../nbs/toolkit/55_planning.ipynb #e6debfa0
+# %% ../nbs/toolkit/55_planning.ipynb #22237454
 def _rehearsed(request: _Request) -> Plan:
     trainer = Trainer(request.trainer.learner, probe_tasks(request.trainer, request.seed))
     trainer.check(trainer.start(request.seed))
@@ -135,6 +135,8 @@ def _rehearsed(request: _Request) -> Plan:
         note = "Orders differ beyond seed noise in rehearsal. The prediction is rough."
     else:
         note = "The orders can't be told apart: in rehearsal, their differences were within seed noise."
+    if (held := min(len(trainer.splits[name, "val"]) for name in trainer.names)) < 100:
+        note += f" With as few as {held} held-out examples a task, rehearsal can mislead: audit this order."
     return Plan(
         request.named(outcome.order),
         request.method,
