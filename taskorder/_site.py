@@ -6,8 +6,11 @@ from typing import Any
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 _SOURCE_LINK = re.compile(r"\[source\]\([^)]*\)\{[^}]*\}")  # dead without a repository URL
 
+_LINK_IN_LINK = re.compile(r"\[\[(`[^`]+`)\]\([^)]*\)\]\(")  # nbdev links a name even if it is a link's text
 # The module in front of a type's name, which makes signatures hard to read.
-_QUALIFIER = re.compile(r"\b(?:collections\.abc|typing|torch\.nn\.modules\.\w+|taskorder\.\w+)\.(?=[A-Z])")
+_QUALIFIER = re.compile(
+    r"\b(?:__main__|collections\.abc|typing|torch\.nn\.modules\.\w+|taskorder\.\w+)\.(?=[A-Z])"
+)
 
 
 class SitePage:
@@ -18,6 +21,7 @@ class SitePage:
 
     def __call__(self, cell: Any) -> None:
         if cell.cell_type != "code":
+            cell.source = _LINK_IN_LINK.sub(r"[\1](", cell.source)
             return
         if "default_exp" in cell.directives_:
             del cell["source"]

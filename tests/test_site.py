@@ -65,8 +65,8 @@ def test_internal_links_lead_somewhere(pages):
     assert broken == []
 
 
-def test_no_page_shows_a_traceback_or_a_dead_widget(pages):
-    faults = re.compile(r"cell-output-error|Traceback \(most recent|vnd\.jupyter\.widget")
+def test_no_page_shows_a_traceback_a_dead_widget_or_a_raw_link(pages):
+    faults = re.compile(r"cell-output-error|Traceback \(most recent|vnd\.jupyter\.widget|\]\(/")
     assert [path.name for path, page in pages.items() if faults.search(page.html)] == []
     assert sum("png" in asset for asset in pages[(SITE / "toolkit/widgets.html").resolve()].assets) == 3
 
