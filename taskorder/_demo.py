@@ -19,7 +19,7 @@ from .orders import train_orders
 from .planning import choose_order
 from .plots import plot_orders
 
-# %% ../nbs/toolkit/70_demo.ipynb #0b0d5de6
+# %% ../nbs/toolkit/70_demo.ipynb #a6208d0b
 _RANDOM_ORDERS = 8
 
 
@@ -44,7 +44,7 @@ def demo(figure_path: str, *, seed: int = 0, steps: int = 1000) -> tuple[str, di
     )
 
     figure, (left, right) = new_figure(10, 4, 1, 2)
-    plans["curvature"].plot(left).set_title("curvature between tasks, and its max path")
+    plans["curvature"].plot(left).set_title("curvature's max path")
     plot_orders(
         runs.loc["random"], {method: runs.loc[[method]] for method in plans}, others="random", ax=right
     )
