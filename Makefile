@@ -36,7 +36,8 @@ WITH_QUARTO = $(if $(shell command -v quarto),,micromamba run -p $(abspath $(QUA
 QUARTO = $(if $(shell command -v quarto),,$(QUARTO_ENV))
 
 docs: $(INSTALLED) $(QUARTO)
-	$(WITH_QUARTO) $(BIN)/nbdev-docs --force
+	rm -rf _proc  # its cache misses changes to the hook and to what the reference lists
+	$(WITH_QUARTO) $(BIN)/nbdev-docs
 
 readme: $(INSTALLED) $(QUARTO)
 	$(BIN)/python -c 'from nbdev.quarto import refresh_quarto_yml; refresh_quarto_yml()'
