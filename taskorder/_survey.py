@@ -86,7 +86,8 @@ def survey(
     played: list[tuple[Positions, np.ndarray]] = []
     rounds: list[pd.DataFrame] = []
     orders = _rotations(count, len(precedes), rng)
-    while orders and rehearsal.cost(orders[-1:]) <= rehearsal.meter.left:
+    # Sums of thirds round, and would drop the last order of a survey that fits exactly.
+    while orders and rehearsal.cost(orders[-1:]) <= rehearsal.meter.left + 1e-6:
         try:
             tables: Mapping = rehearsal.replace(seed=derive_seed(seed, "survey", len(orders))).play(
                 orders[-1:]

@@ -61,8 +61,8 @@ SETTINGS = {
     "mnist-5": Setting(RELU, partial(to.split_tasks, "mnist", 5, size=16), 10, ALL),
     "gratings-5": Setting(RELU, partial(to.grating_tasks, 5), 10, ALL),
     "cnn-4": Setting(CNN, partial(to.split_tasks, "cifar10", 4), 10, (*ALL, "rehearsal"), budget=4),
-    "mnist-10": Setting(RELU, partial(mnist_pairs, 10), 8, FEW, n_random=3),
-    "mnist-20": Setting(RELU, partial(mnist_pairs, 20), 7, FEW, n_random=2),
-    "resnet-5": Setting(RESNET, partial(to.split_tasks, "cifar10", 5), 8, FEW, 4, n_random=2, examples=64),
-    "gratings-50": Setting(RELU, partial(to.grating_tasks, 50), 3, ("auto",), n_random=2),
+    "mnist-10": Setting(RELU, partial(mnist_pairs, 10), 10, FEW, n_random=5),
+    "mnist-20": Setting(RELU, partial(mnist_pairs, 20), 10, FEW, n_random=3),
+    "resnet-5": Setting(RESNET, partial(to.split_tasks, "cifar10", 5), 10, FEW, 4, n_random=3, examples=64),
+    "gratings-50": Setting(RELU, partial(to.grating_tasks, 50), 5, ("auto",), n_random=2),
 }
