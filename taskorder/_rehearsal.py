@@ -21,6 +21,7 @@ from ._batches import step_count
 from ._isolation import derive_rng
 from ._state import State
 from ._trainer import Trainer
+from ._workload import Workload
 from .tasks import Task
 
 # %% ../nbs/toolkit/51_rehearsal.ipynb #ef9d45bd
@@ -112,6 +113,7 @@ class Rehearsal:
     power: float = 1
     probes: int = 256
     score_all: bool = field(default=False, kw_only=True)  # every task at every stage, trained or not
+    workload: Workload = field(default=Workload(), kw_only=True)
 
     def replace(self, **changes: Any) -> "Rehearsal":
         return replace(self, **changes)
@@ -137,8 +139,11 @@ class Rehearsal:
         return np.maximum(np.round(self._full_steps / self.speedup), 1).astype(int)
 
     @cached_property
-    def _training_cost(self) -> np.ndarray:
-        return self._steps * np.minimum(self._sizes, self.trainer.learner.batch_size)
+    def _examples(self) -> list[int]:
+        return (self._steps * np.minimum(self._sizes, self.trainer.learner.batch_size)).tolist()
+
+    def _training_cost(self, prefix: Positions) -> float:
+        return self.workload.of_stage(len(prefix) - 1, self._examples[prefix[-1]])
 
     @cached_property
     def _scoring_cost(self) -> np.ndarray:
@@ -173,7 +178,7 @@ class Rehearsal:
     def cost(self, orders: Iterable[Positions]) -> float:
         prefixes = {order[:length] for order in orders for length in range(1, len(order) + 1)}
         return float(
-            sum(self._training_cost[p[-1]] + self._scoring_cost[self._scored(p)].sum() for p in prefixes)
+            sum(self._training_cost(p) + self._scoring_cost[self._scored(p)].sum() for p in prefixes)
         )
 
     def play(self, orders: Iterable[Positions]) -> dict[Positions, np.ndarray]:
@@ -199,7 +204,7 @@ class Rehearsal:
 
     def _stage(self, state: State, prefix: Positions) -> np.ndarray:
         names, task, scored = self.trainer.names, prefix[-1], self._scored(prefix)
-        self.meter.spend(float(self._training_cost[task]))
+        self.meter.spend(self._training_cost(prefix))
         with _faster_batchnorm(state.model, self.speedup):
             self._trainers[task].fit(state, names[task], self.seed)
         self.meter.spend(float(self._scoring_cost[scored].sum()))

@@ -20,6 +20,7 @@ from ._race import FIRST_SHARE, Race
 from ._rehearsal import Meter, Positions, Rehearsal
 from ._survey import likely_orders, survey, survey_rehearsal
 from ._trainer import Trainer
+from ._workload import Workload
 
 # %% ../nbs/toolkit/52_search.ipynb #2e706f1a
 _SHORTEST = 5  # steps a task, below which a rehearsal says little
@@ -32,9 +33,16 @@ class Search:
     "A search over the orders of `trainer`'s tasks, whose `val` splits are probes."
 
     def __init__(
-        self, trainer: Trainer, precedes: np.ndarray, objective: str, seed: int, meter: Meter
+        self,
+        trainer: Trainer,
+        precedes: np.ndarray,
+        objective: str,
+        seed: int,
+        meter: Meter,
+        workload: Workload | None = None,
     ) -> None:
-        self.base, self.precedes, self.objective = Rehearsal(trainer, meter, seed, 1), precedes, objective
+        self.base = Rehearsal(trainer, meter, seed, 1, workload=workload or Workload())
+        self.precedes, self.objective = precedes, objective
         self.meter, self.rng = meter, derive_rng(seed, "search")
         self.example = random_orders(1, precedes, self.rng)
         self.listed = list(islice(allowed_orders(precedes), _MOST_LISTED + 1))
@@ -44,7 +52,7 @@ class Search:
         may_survey = may_survey and self.base.trainer.learner.head == "shared"
         least = 2 * (survey_rehearsal(self.base, 1) if may_survey else self._at(1)).cost(self.example)
         if least > self.meter.left:
-            needed = 1.5 * least / self.base.trainer.run_size
+            needed = (self.meter.spent + 1.5 * least) / self.base.workload.of_run(self.base.trainer)
             raise ValueError(
                 f"The budget is too small to compare orders. Give about {needed:.2g} or more, or use method='random'."
             )

@@ -29,6 +29,7 @@ from ._search import Search
 from ._solver import check_solvable
 from ._trainer import Trainer
 from ._validation import tasks_by_name
+from ._workload import measure_workload
 from .distances import task_distances
 from .learner import Learner
 from .orders import train_orders
@@ -125,10 +126,12 @@ def _greedy(request: _Request) -> Plan:
 def _rehearsed(request: _Request) -> Plan:
     trainer = Trainer(request.trainer.learner, probe_tasks(request.trainer, request.seed))
     trainer.check(trainer.start(request.seed))
-    unit, budget = request.trainer.run_size, request.budget or 2
+    workload = measure_workload(trainer, request.seed)
+    unit, budget = workload.of_run(request.trainer), request.budget or 2
     with progress_bar(round(budget * unit), "rehearsing", "example", request.progress) as bar:
         meter = Meter(budget * unit, lambda examples: bar.update(int(examples)))
-        outcome = Search(trainer, request.precedes, request.objective, request.seed, meter).run(
+        meter.spend(workload.cost)
+        outcome = Search(trainer, request.precedes, request.objective, request.seed, meter, workload).run(
             request.method == "auto"
         )
     if outcome.distinguishable:

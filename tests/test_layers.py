@@ -11,7 +11,7 @@ LAYERS = [
     "_cli _commands _demo _site widgets _live _grating_explorer _graph_view _distance_explorer _playground",
     "reproduction verdict order_matters true_distance curvature_paths findings _paper_figures _contrasts"
     " _task_sets _protocols planning plan _search _race _survey _outcome _forecast auditing reports rankings",
-    "distances curvature greedy _rehearsal _measures _single_task _hessian _second_order",
+    "distances curvature greedy _rehearsal _workload _measures _single_task _hessian _second_order",
     "orders _prefix_tree _workers _store _checkpoints _keys _fingerprint _origins",
     "training learner _trainer _validation _fused _fast_resnet _modules _batches"
     " _state _autograd stage continual",

@@ -1,3 +1,4 @@
+import re
 from itertools import permutations
 
 import matplotlib.pyplot as plt
@@ -51,10 +52,9 @@ def test_every_method_keeps_constraints_never_reads_val_and_repeats(method):
     plt.close(plan.plot().figure)
 
 
-@pytest.mark.parametrize(
-    "method", ["auto", "rehearsal", "exhaustive", "greedy", "transfer", "cka", "gradient"]
-)
-def test_cost_is_the_examples_that_passed_through_the_model(method, monkeypatch):
+@pytest.fixture
+def counted(monkeypatch):
+    """A learner whose model logs each pass, and that log."""
     passed = []
 
     def model():
@@ -65,9 +65,36 @@ def test_cost_is_the_examples_that_passed_through_the_model(method, monkeypatch)
         return net
 
     monkeypatch.setattr(_trainer.Trainer, "check", lambda *_: None)  # tries the model on two examples
+    return LEARNER.replace(model=model), passed
+
+
+@pytest.mark.parametrize(
+    "method", ["auto", "rehearsal", "exhaustive", "greedy", "transfer", "cka", "gradient"]
+)
+def test_cost_is_the_examples_that_passed_through_the_model(method, counted):
+    learner, passed = counted
     options = {"n_jobs": 1} if method not in ("auto", "rehearsal", "greedy") else {}
-    plan = to.choose_order(LEARNER.replace(model=model), blind_tasks(4), method, **options)
+    plan = to.choose_order(learner, blind_tasks(4), method, **options)
     assert plan.cost == pytest.approx(sum(passed) / (4 * 40 * 16))
+
+
+@pytest.mark.parametrize("method", ["auto", "rehearsal"])
+@pytest.mark.parametrize("defence", [to.Replay(), to.EWC(examples=40)])
+def test_cost_counts_what_a_learners_method_adds(method, defence, counted):
+    learner, passed = counted[0].replace(method=defence), counted[1]
+    to.train(learner, to.grating_tasks(4, n_train=100, n_val=1))
+    one_run = sum(examples for examples in passed if examples >= 1)  # the rest score one example each
+    passed.clear()
+    plan = to.choose_order(learner, blind_tasks(4), method)
+    assert plan.cost == pytest.approx(sum(passed) / one_run)
+
+
+def test_training_that_cannot_be_shortened_names_the_budget_it_needs():
+    learner = LEARNER.replace(method=lambda stage: stage.loss(*stage.sample(80)).backward())
+    with pytest.raises(ValueError, match="Give about") as caught:
+        to.choose_order(learner, blind_tasks(4))
+    needed = float(re.search(r"about ([\d.]+)", str(caught.value))[1])
+    assert 2 < to.choose_order(learner, blind_tasks(4), budget=needed).cost <= needed
 
 
 def test_a_budget_that_is_too_small_is_refused_before_training():
