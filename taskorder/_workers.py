@@ -6,6 +6,8 @@
 __all__ = ['Job', 'Workers']
 
 # %% ../nbs/toolkit/45_workers.ipynb #ced7028a
+import gc
+import math
 import os
 import pickle
 import shutil
@@ -20,6 +22,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -79,8 +82,14 @@ def _start_local_worker(parent: int, data_file: Path) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the main process hears Ctrl-C, and ends its workers
     # loky takes any 300 MB of growth for a leak, and would restart the worker and send the data again.
     loky.process_executor._USE_PSUTIL = False
+    # It would then collect all garbage every second, which takes a tenth of a second once torch is loaded.
+    loky.process_executor._MEMORY_LEAK_CHECK_DELAY = math.inf
     if sys.platform != "win32":
         threading.Thread(target=end_with_parent, daemon=True).start()
+    gc.disable()  # torch's objects are here to stay, and scanning them slows its import
+    import_module("torch")
+    gc.freeze()
+    gc.enable()
 
 # %% ../nbs/toolkit/45_workers.ipynb #57037fed
 @contextmanager
