@@ -29,6 +29,12 @@ def small_cnn() -> nn.Module:
     )
 
 
+def tiny_cnn() -> nn.Module:
+    return nn.Sequential(
+        nn.Conv2d(1, 8, 5), nn.BatchNorm2d(8), nn.ReLU(), nn.AvgPool2d(4), nn.Flatten(), nn.Linear(72, 2)
+    )
+
+
 def mnist_pairs(n: int, seed: int) -> list[to.Task]:
     "Different pairs of digits, each labelled either way round. A digit may be in several."
     rng = np.random.default_rng(seed)
@@ -55,12 +61,14 @@ ALL = ("auto", "curvature", "transfer", "cka", "gradient", "periphery", "greedy"
 FEW = ("auto", "curvature")
 RELU = to.Learner(to.relu_net, threads=1)
 CNN = to.Learner(small_cnn, steps=400, batch_size=32, optimizer=torch.optim.Adam, threads=1)
+SHORT = to.Learner(tiny_cnn, epochs=4, batch_size=24, lr=0.01, optimizer=torch.optim.Adam, threads=1)
 RESNET = to.Learner(to.resnet18, steps=60, batch_size=32, lr=0.03, threads=1)
 
 SETTINGS = {
     "mnist-5": Setting(RELU, partial(to.split_tasks, "mnist", 5, size=16), 10, ALL),
     "gratings-5": Setting(RELU, partial(to.grating_tasks, 5), 10, ALL),
     "cnn-4": Setting(CNN, partial(to.split_tasks, "cifar10", 4), 10, (*ALL, "rehearsal"), budget=4),
+    "short-4": Setting(SHORT, partial(to.grating_tasks, 4, n_train=120), 20, (*ALL, "rehearsal")),
     "mnist-10": Setting(RELU, partial(mnist_pairs, 10), 10, FEW, n_random=5),
     "mnist-20": Setting(RELU, partial(mnist_pairs, 20), 10, FEW, n_random=3),
     "resnet-5": Setting(RESNET, partial(to.split_tasks, "cifar10", 5), 10, FEW, 4, n_random=3, examples=64),
