@@ -94,40 +94,9 @@ class _SeedTree:
             )
         unsaved = unsaved_digest(start) if self.store else ""
 
-        def below(parent: Parcel, prefix: Order, stages: Stages, orders: list[Order]) -> Iterator[Job]:
-            branches = defaultdict(list)
-            for order in orders:
-                branches[order[: len(prefix) + 1]].append(order)
-            for child, group in branches.items():
-                key = self.key(child) if self.store else ""
-                if self.store and (saved := self.store.read("checkpoints", key)):
-                    advance()
-                    state = unpack_state(saved[0]["state"], saved[1], start)
-                    yield from below(Parcel(state), child, saved[0]["stages"], group)
-                else:
-                    arguments = parent, self.seed, child, stages, (key, unsaved) if self.store else None
-                    yield Job(arguments, partial(done, child, group))
+        yield from _Walk(self, start, unsaved, advance).below(Parcel(start), (), [], self.pending)
 
-        def done(
-            prefix: Order, orders: list[Order], result: tuple[Stages, Parcel | None, bytes | None]
-        ) -> Iterator[Job] | None:
-            stages, state, checkpoint = result
-            if state is None:
-                self._record(prefix, stages)
-            elif self.store and checkpoint:
-                self.store.write("checkpoints", self.key(prefix), checkpoint)
-            elif self.store:
-                warnings.warn(
-                    "Training changes something in the model or method that isn't a tensor or a plain value, so "
-                    "there are no checkpoints. Finished runs are stored; an interrupted one starts again.",
-                    stacklevel=2,
-                )
-            advance()
-            return None if state is None else below(state, prefix, stages, orders)
-
-        yield from below(Parcel(start), (), [], self.pending)
-
-    def _record(self, order: Order, stages: Stages) -> None:
+    def record(self, order: Order, stages: Stages) -> None:
         self.finished[order] = stages
         self.waiting.subtract(_prefixes([order]))
         if self.store:
@@ -141,6 +110,53 @@ class _SeedTree:
         for prefix in _prefixes([order[:-1]]):
             if self.store and not self.waiting[prefix]:
                 self.store.drop("checkpoints", self.key(prefix))
+
+# %% ../nbs/toolkit/46_prefix_tree.ipynb #6045eb57
+@dataclass(frozen=True)
+class _Walk:
+    "One tree's jobs. As closures, these two would form a cycle that keeps the data alive after the call."
+
+    tree: _SeedTree
+    start: State
+    unsaved: str
+    advance: Callable[[], object]
+
+    def below(self, parent: Parcel, prefix: Order, stages: Stages, orders: list[Order]) -> Iterator[Job]:
+        branches = defaultdict(list)
+        for order in orders:
+            branches[order[: len(prefix) + 1]].append(order)
+        for child, group in branches.items():
+            key = self.tree.key(child) if self.tree.store else ""
+            if self.tree.store and (saved := self.tree.store.read("checkpoints", key)):
+                self.advance()
+                state = unpack_state(saved[0]["state"], saved[1], self.start)
+                yield from self.below(Parcel(state), child, saved[0]["stages"], group)
+            else:
+                arguments = (
+                    parent,
+                    self.tree.seed,
+                    child,
+                    stages,
+                    (key, self.unsaved) if self.tree.store else None,
+                )
+                yield Job(arguments, partial(self.done, child, group))
+
+    def done(
+        self, prefix: Order, orders: list[Order], result: tuple[Stages, Parcel | None, bytes | None]
+    ) -> Iterator[Job] | None:
+        stages, state, checkpoint = result
+        if state is None:
+            self.tree.record(prefix, stages)
+        elif self.tree.store and checkpoint:
+            self.tree.store.write("checkpoints", self.tree.key(prefix), checkpoint)
+        elif self.tree.store:
+            warnings.warn(
+                "Training changes something in the model or method that isn't a tensor or a plain value, so "
+                "there are no checkpoints. Finished runs are stored; an interrupted one starts again.",
+                stacklevel=2,
+            )
+        self.advance()
+        return None if state is None else self.below(state, prefix, stages, orders)
 
 # %% ../nbs/toolkit/46_prefix_tree.ipynb #02d2f8d0
 def train_tree(

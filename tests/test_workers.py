@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import weakref
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from itertools import permutations
 from pathlib import Path
@@ -174,3 +175,15 @@ def test_dask_survives_a_killed_worker(expected, tmp_path):
                 worker.wait()
     assert sorted(trainings(arrivals)) == sorted(worker.pid for worker in workers)
     assert TRAININGS <= len(trainings(log)) <= TRAININGS + 3  # Dask also redoes results it hadn't released
+
+
+def test_a_finished_study_lets_go_of_its_data(tmp_path):
+    tasks = watched_tasks(tmp_path / "log")
+    data = weakref.ref(tasks[0].train)
+    gc.disable()  # a full collection can be hours away
+    try:
+        to.train_orders(to.Learner(to.relu_net, steps=1), tasks, ORDERS[:1], n_jobs=1)
+        del tasks
+        assert data() is None
+    finally:
+        gc.enable()
