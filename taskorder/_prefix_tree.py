@@ -132,14 +132,8 @@ class _Walk:
                 state = unpack_state(saved[0]["state"], saved[1], self.start)
                 yield from self.below(Parcel(state), child, saved[0]["stages"], group)
             else:
-                arguments = (
-                    parent,
-                    self.tree.seed,
-                    child,
-                    stages,
-                    (key, self.unsaved) if self.tree.store else None,
-                )
-                yield Job(arguments, partial(self.done, child, group))
+                save_as = (key, self.unsaved) if self.tree.store else None
+                yield Job((parent, self.tree.seed, child, stages, save_as), partial(self.done, child, group))
 
     def done(
         self, prefix: Order, orders: list[Order], result: tuple[Stages, Parcel | None, bytes | None]

@@ -119,6 +119,10 @@ class Trainer:
                 )
             # Copied even when built here: a factory may hand out parts that the caller still holds.
             model = copy_module(built)
+            if not all(parameter.is_leaf for parameter in model.parameters()):
+                raise TypeError(
+                    "A copy of a TorchScript module can't be trained. Give the module before torch.jit.script or trace."
+                )
             kept_in_eval = tuple(
                 name for name, part in model.named_modules() if model.training and not part.training
             )

@@ -19,7 +19,7 @@ from ._trainer import Trainer
 # %% ../nbs/toolkit/51_workload.ipynb #add79a44
 @dataclass(frozen=True)
 class Workload:
-    "For each position, the passes for each of the learner's examples, and those made whatever the steps."
+    "A task's work is `slope × the learner's examples + fixed`. `lines` holds `(slope, fixed)` for each position."
 
     lines: tuple[tuple[float, float], ...] = ((1, 0),)  # the last holds for all later positions
     cost: float = 0  # of finding that out
@@ -37,7 +37,7 @@ def _examples(trainer: Trainer, name: str) -> int:
 
 # %% ../nbs/toolkit/51_workload.ipynb #1eccd27a
 def measure_workload(trainer: Trainer, seed: int) -> Workload:
-    "Without a method there is nothing to measure."
+    "The workload of the learner's method. Without one, it is the learner's own examples and costs nothing to find."
     if trainer.learner.method is None:
         return Workload()
     passed: list[float] = []

@@ -216,3 +216,10 @@ def test_names_stay_text(tasks):
         assert result.plot(ax=ax) is ax
         figure.canvas.draw()  # fails if a name is parsed as a formula
         plt.close(figure)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_torchscript_model_is_refused_with_the_fix():
+    learner = to.Learner(torch.jit.script(to.relu_net(width=4)), steps=1)
+    with pytest.raises(TypeError, match=r"before torch\.jit\.script"):
+        to.train(learner, to.grating_tasks(1, n_train=8, n_val=8))
