@@ -171,7 +171,7 @@ def _add_metrics(commands: Any) -> None:
     add("--metric", default="accuracy", metavar="NAME", help=about)
     add("--better", choices=["higher", "lower"], help="which way the score improves")
 
-# %% ../../nbs/cli/main.ipynb #eeb25a2f
+# %% ../../nbs/cli/main.ipynb #80ce927c
 def _add_demo(commands: Any) -> None:
     summary = "Choose an order for five grating tasks, and compare it with random orders."
     add = _command(commands, "demo", run_demo, summary)
@@ -184,7 +184,7 @@ def _add_reproduce(commands: Any) -> None:
     about = "triples, permutations, true-distance, gratings, mnist, cifar10, cifar100, all, or sensitivity"
     add("name", metavar="NAME", help=about)
     about = "default: paper for the ReLU net, cpu for ResNet-18"
-    add("--preset", choices=["quick", "cpu", "paper"], help=about)
+    add("--preset", choices=["quick", "cpu", "long", "paper"], help=about)
     add(
         "--out", default="results", metavar="DIR", help="for tables, figures and the store (default: results)"
     )

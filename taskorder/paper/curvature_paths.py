@@ -36,7 +36,7 @@ def _curvature_paths(task_set: TaskSet) -> tuple[list[Task], Runs]:
     tasks, (runs,) = _measure(task_set, [{}])
     return tasks, runs
 
-# %% ../../nbs/paper/35_curvature_paths.ipynb #de3d62cc
+# %% ../../nbs/paper/35_curvature_paths.ipynb #22e0689c
 def curvature_paths(
     data: str, preset: str | None = None, *, n_sets: int | None = None, **options: Any
 ) -> Findings:
@@ -44,7 +44,7 @@ def curvature_paths(
 
     Args:
         data: "gratings" or "mnist", which train the ReLU net, or "cifar10" or "cifar100", which train ResNet-18.
-        preset: "paper", "cpu" (the default, which shortens only ResNet-18's training) or "quick".
+        preset: "paper", "cpu" (the default: 60 steps a task for ResNet-18), "long" (300 steps) or "quick".
         n_sets: The number of task sets, in place of the preset's.
         **options: `seed` and `pilot`, as for `reproduce`, and `n_jobs`, `executor`, `store` and `progress`,
             as for `train_orders`.
@@ -76,7 +76,7 @@ def _paths_of_every_reading(n_varied: int, task_set: TaskSet) -> tuple[list[Task
     paths = dict(zip(_READINGS, found, strict=True))
     return tasks, {f"{path}:{suffix}": run for suffix, runs in paths.items() for path, run in runs.items()}
 
-# %% ../../nbs/paper/35_curvature_paths.ipynb #f5573d16
+# %% ../../nbs/paper/35_curvature_paths.ipynb #070eebe1
 def curvature_sensitivity(
     data: str = "mnist",
     preset: str | None = None,
@@ -92,7 +92,7 @@ def curvature_sensitivity(
 
     Args:
         data: "gratings" or "mnist", which train the ReLU net, or "cifar10" or "cifar100", which train ResNet-18.
-        preset: "paper", "cpu" (the default, which shortens only ResNet-18's training) or "quick".
+        preset: "paper", "cpu" (the default: 60 steps a task for ResNet-18), "long" (300 steps) or "quick".
         n_sets: The number of task sets for the default reading. None is the preset's number.
         n_varied: How many of the first task sets also get the other three readings.
         **options: `seed` and `pilot`, as for `reproduce`, and `n_jobs`, `executor`, `store` and `progress`,

@@ -68,11 +68,12 @@ PAPER = {
     "cifar100": Protocol("cifar100", "cifar100", n_sets=18, n_tasks=10, steps=3000),
 }
 
-# %% ../../nbs/paper/protocols.ipynb #67ae9bbc
+# %% ../../nbs/paper/protocols.ipynb #7d7c7559
 _RELU_PRESETS = {"quick": dict(n_sets=4, steps=50, lr=0.02, curvature_examples=128, n_train=1000, n_val=500)}
 _RESNET_PRESETS = {
     "quick": dict(n_sets=2, n_tasks=3, steps=4, batch_size=16, lr=0.01, curvature_examples=8),
     "cpu": dict(steps=60, batch_size=32, lr=0.03, curvature_examples=64),
+    "long": dict(steps=300, batch_size=32, lr=0.03, curvature_examples=64),
 }
 
 
@@ -80,7 +81,7 @@ def protocol_for(experiment: str, preset: str | None = None, n_sets: int | None 
     "An experiment's protocol under a preset, which is `cpu` by default."
     preset = preset or "cpu"
     one_of("experiment", experiment, PAPER)
-    one_of("preset", preset, ["quick", "cpu", "paper"])
+    one_of("preset", preset, ["quick", "cpu", "long", "paper"])
     protocol = PAPER[experiment]
     presets: dict[str, Any] = _RESNET_PRESETS if protocol.uses_resnet else _RELU_PRESETS
     if preset in presets:

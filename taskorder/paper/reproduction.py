@@ -79,7 +79,7 @@ _EXPERIMENTS: dict[str, Callable[..., Findings]] = {
     "sensitivity": partial(curvature_sensitivity, "mnist"),
 }
 
-# %% ../../nbs/paper/reproduction.ipynb #d4f2ccd7
+# %% ../../nbs/paper/reproduction.ipynb #6ced1ff0
 def reproduce(
     name: str,
     *,
@@ -97,7 +97,7 @@ def reproduce(
     Args:
         name: "triples", "permutations", "true-distance", "gratings", "mnist", "cifar10" or "cifar100";
             "all" for those seven; or "sensitivity" for MNIST under four readings of curvature.
-        preset: "paper", "cpu" (the default, which shortens only ResNet-18's training) or "quick".
+        preset: "paper", "cpu" (the default: 60 steps a task for ResNet-18), "long" (300 steps) or "quick".
         seed: Decides the task sets and the seeds of their runs.
         out: The folder for the tables, the figures and the store. Other experiments in it are kept.
         n_sets: The number of task sets, in place of the preset's.
