@@ -35,7 +35,7 @@ export: $(INSTALLED)
 	$(BIN)/nbdev-export
 
 bench: $(INSTALLED)
-	$(BIN)/python -m benchmarks $(ONLY)
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ONLY)
 	$(BIN)/nbdev-test nbs/guides/benchmarks.ipynb --save
 
 leaderboard: $(INSTALLED)

@@ -70,6 +70,7 @@ website:
           - data/image_folders.ipynb
           - data/pixels.ipynb
           - data/byte_images.ipynb
+          - data/image_cache.ipynb
           - data/isolation.ipynb
       - section: One run
         contents:
@@ -103,7 +104,10 @@ website:
           - training/averaging.ipynb
           - training/result.ipynb
           - training/fused.ipynb
+          - training/tiles.ipynb
           - training/fast_resnet.ipynb
+          - training/channels_last.ipynb
+          - training/embedding.ipynb
       - section: Many runs
         contents:
           - runs/orders.ipynb

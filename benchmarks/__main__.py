@@ -8,11 +8,19 @@ import pandas as pd
 import torch
 from joblib import cpu_count
 
-from . import frozen, paths, planning, resnet, step, study, widgets
+from taskorder.training.tiles import blas_kernels
+
+from . import frozen, images, lora, paths, planning, resnet, step, study, widgets, workers
 
 BENCHMARKS = {
-    "step": step.step_times,
-    "study": study.against_peers,
+    "step": step.relu_net_step,
+    "study": study.relu_net_study,
+    "cnn-step": step.cnn_steps,
+    "cnn-study": study.cnn_study,
+    "lora": lora.audit_times,
+    "embed": images.embedding_times,
+    "folders": images.folder_times,
+    "workers": workers.call_times,
     "scaling": study.scaling,
     "frozen": frozen.sizes,
     "resnet": resnet.step_times,
@@ -28,7 +36,8 @@ def hardware() -> str:
     info = Path("/proc/cpuinfo")
     lines = [line for line in info.read_text().splitlines() if "model name" in line] if info.exists() else []
     processor = lines[0].partition(":")[2].strip() if lines else platform.processor()
-    return f"{processor}, {cpu_count()} cores, torch {torch.__version__.partition('+')[0]}"
+    blas = f"OpenBLAS kernel {'/'.join(sorted(blas_kernels()))}" if blas_kernels() else "no OpenBLAS"
+    return f"{processor}, {cpu_count()} cores, torch {torch.__version__.partition('+')[0]}, {blas}"
 
 
 names = sys.argv[1:] or list(BENCHMARKS)

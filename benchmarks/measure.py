@@ -1,13 +1,16 @@
 """Clocks and a memory gauge."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from statistics import median
 from typing import Any
 
+import numpy as np
 import psutil
 from joblib.externals import loky
+
+import taskorder as to
 
 Row = dict[str, Any]
 
@@ -16,6 +19,12 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     start = time.perf_counter()
     result = work()
     return time.perf_counter() - start, result
+
+
+def mean_results(tables: Iterable[Any]) -> Row:
+    """The average accuracy and the forgetting, as means over some runs' tables."""
+    values = np.mean([[to.average_accuracy(table), to.forgetting(table)] for table in tables], axis=0)
+    return {"average_accuracy": values[0], "forgetting": values[1]}
 
 
 def interleaved(contenders: dict[str, Callable[[], Any]], rounds: int) -> dict[str, float]:

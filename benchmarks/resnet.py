@@ -19,13 +19,13 @@ def step_times() -> list[Row]:
     for batch_size, steps in [(32, 50), (128, 25)]:
         learner = to.Learner(to.resnet18, steps=steps, batch_size=batch_size, device="cpu")
         contenders = {
-            "stock torchvision loop": lambda s=steps, b=batch_size: plain_steps(to.resnet18(), task, s, b),
+            "stock torchvision loop": lambda same=learner: plain_steps(to.resnet18(), same, task),
             "train": partial(to.train, learner, [task], progress=False),
             "train, bfloat16": partial(
                 to.train, learner.replace(precision="bfloat16"), [task], progress=False
             ),
         }
-        plain_steps(to.resnet18(), task, 2, batch_size)
+        plain_steps(to.resnet18(), learner.replace(steps=2), task)
         for name, seconds in interleaved(contenders, rounds=2).items():
             rows.append({"contender": name, "batch_size": batch_size, "milliseconds": 1e3 * seconds / steps})
     return [row | {"threads": torch.get_num_threads()} for row in rows]

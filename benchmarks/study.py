@@ -1,42 +1,49 @@
-"""A whole study: all 24 orders of four MNIST tasks."""
+"""A whole study: all 24 orders of four tasks."""
 
 from itertools import permutations
 
 import numpy as np
+import torch
 
 import taskorder as to
 
-from .measure import Row, in_fresh_process, timed
+from .leaderboard.settings import CNN, small_cnn
+from .measure import Row, in_fresh_process, mean_results, timed
 from .peers import avalanche_run, plain_run
 
-STEPS = 1000
-CONTENDERS = ["plain PyTorch loop", "Avalanche", "fused step", "+ shared prefixes", "+ every core"]
+_PEERS = {"plain PyTorch loop": plain_run, "Avalanche": avalanche_run}
+_SECOND_CALL = "+ workers from an earlier call"
 
 
-def _study(contender: str) -> Row:
-    tasks = to.split_tasks("mnist", 4, size=16)
-    orders, learner = list(permutations(tasks)), to.Learner(to.relu_net, steps=STEPS, device="cpu")
-    work = {
-        "plain PyTorch loop": lambda: [plain_run(order, STEPS) for order in orders],
-        "Avalanche": lambda: [avalanche_run(order, STEPS) for order in orders],
-        "fused step": lambda: [to.train(learner, tasks, order, progress=False).accuracy for order in orders],
-        "+ shared prefixes": lambda: (
-            to.train_orders(learner, tasks, orders, n_jobs=1, progress=False).accuracy
-        ),
-        "+ every core": lambda: to.train_orders(learner, tasks, orders, progress=False).accuracy,
-    }
+def _study(net: str, contender: str) -> Row:
+    torch.manual_seed(0)
+    if net == "relu":
+        learner, tasks = to.Learner(to.relu_net(), device="cpu"), to.split_tasks("mnist", 4, size=16)
+    else:
+        learner, tasks = CNN.replace(model=small_cnn(), device="cpu"), to.split_tasks("cifar10", 4)
+    orders = list(permutations(tasks))
     # The peers' imports and first-call costs are left out of their time. Our workers' start is counted.
-    if warm_up := {"plain PyTorch loop": plain_run, "Avalanche": avalanche_run}.get(contender):
-        warm_up(tasks, 2)
-    seconds, tables = timed(work[contender])
-    means = {
-        f.__name__: np.mean([f(table) for table in tables]) for f in (to.average_accuracy, to.forgetting)
-    }
-    return {"contender": contender, "seconds": seconds, **means}
+    if peer := _PEERS.get(contender):
+        peer(learner.replace(steps=2), tasks)
+        seconds, tables = timed(lambda: [peer(learner, order) for order in orders])
+    else:
+        if contender == _SECOND_CALL:
+            to.train_orders(learner.replace(steps=2), tasks, orders[:2], n_jobs=2, progress=False)
+        n_jobs = 1 if contender == "one core" else "auto"
+        seconds, runs = timed(lambda: to.train_orders(learner, tasks, orders, n_jobs=n_jobs, progress=False))
+        tables = runs.accuracy
+    return {"contender": contender, "seconds": seconds, **mean_results(tables)}
 
 
-def against_peers() -> list[Row]:
-    return [in_fresh_process(_study, contender) for contender in CONTENDERS]
+def relu_net_study() -> list[Row]:
+    contenders = ["Avalanche", "plain PyTorch loop", "+ every core", _SECOND_CALL, "one core"]
+    return [in_fresh_process(_study, "relu", contender) for contender in contenders]
+
+
+def cnn_study() -> list[Row]:
+    return [
+        in_fresh_process(_study, "cnn", each) for each in ["plain PyTorch loop", "+ every core", _SECOND_CALL]
+    ]
 
 
 def _scaled(case: str, n_orders: int, n_train: int) -> Row:

@@ -26,6 +26,7 @@ if _TYPE_CHECKING:
     from .runs.orders import train_orders
     from .runs.stored_runs import read_store
     from .training.continual import EWC, Replay
+    from .training.embedding import embed
     from .training.joint import train_jointly
     from .training.learner import Learner
     from .training.models import relu_net, resnet18
@@ -36,7 +37,7 @@ if _TYPE_CHECKING:
 __all__ = [
     "Audit", "Best", "EWC", "External", "Learner", "Metric", "Plan", "Problem", "Replay", "Route", "Run",
     "Task", "audit", "audit_runs", "average_accuracy", "backward_transfer", "best_path", "choose_order",
-    "forgetting", "forward_transfer", "grating_task", "grating_tasks", "load_model", "load_tasks",
+    "embed", "forgetting", "forward_transfer", "grating_task", "grating_tasks", "load_model", "load_tasks",
     "next_task", "read_log", "read_store", "relu_net", "resnet18", "split_tasks", "task_distances", "train",
     "train_best", "train_jointly", "train_orders",
 ]

@@ -29,7 +29,12 @@ MODULES = {
     "metrics": {"base.metrics": "average_accuracy forgetting backward_transfer forward_transfer"},
     "models": {"training.models": "relu_net resnet18"},
     "order_matters": {"paper.order_matters": "triples permutations"},
-    "orders": {"runs.orders": "train_orders", "runs.stored_runs": "read_store", "runs.external": "External"},
+    "orders": {
+        "runs.orders": "train_orders",
+        "runs.stored_runs": "read_store",
+        "runs.external": "External",
+        "runs.local_workers": "stop_workers",
+    },
     "paths": {"base.paths": "distance_graph path_length Route best_path"},
     "plan": {"planning.plan": "Plan"},
     "planning": {
@@ -47,6 +52,7 @@ MODULES = {
     "training": {
         "training.run": "Run train",
         "training.saving": "load_model",
+        "training.embedding": "embed",
         "training.joint": "Joint train_jointly",
     },
     "true_distance": {"paper.true_distance": "true_distance"},

@@ -88,7 +88,7 @@ def _audited(
         runs.assign(order=written_orders(runs["order"])).to_csv(path, index=False)
         raise ValueError(f"{error} The runs are saved in {path}, for audit_runs.") from None
 
-# %% ../../nbs/auditing/audits.ipynb #2c6d2e28
+# %% ../../nbs/auditing/audits.ipynb #03584b16
 @overload
 def audit(learner: Learner | External, tasks: Iterable[Any], order: Any = None, **options: Any) -> Audit: ...
 @overload
@@ -105,6 +105,7 @@ def audit(
     seed: int = 0,
     metric: str | None = None,
     higher_is_better: bool | None = None,
+    score_untrained: bool = True,
     **options: Any,
 ) -> Audit | Ranking:
     """Train a sample of orders with the same seeds, and test whether order matters beyond seed noise.
@@ -119,6 +120,8 @@ def audit(
         metric: What to test: "forgetting", the default, or "average" for the final score. For an `External` that
             returns final numbers, it is the name of one.
         higher_is_better: The direction of such a number, unless its name tells.
+        score_untrained: Whether each stage also scores the tasks that are still to come. False scores only what
+            forgetting needs, which is about half as much, and gives the same report.
         **options: `n_jobs`, `store`, `executor` and `progress`, as for `train_orders`.
 
     Returns:
@@ -149,7 +152,9 @@ def audit(
     audits = {
         name: _audited(
             one,
-            train_orders(one, named.values(), orders, seeds=seeds, **options),
+            train_orders(
+                one, named.values(), orders, seeds=seeds, score_untrained=score_untrained, **options
+            ),
             own,
             metric,
             higher_is_better,

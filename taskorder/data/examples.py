@@ -41,7 +41,7 @@ from taskorder.data.tensors import (
 TargetReader = Callable[[Inputs, Tensor | None, str], Tensor]  # from inputs, any labels, and where they are
 
 # %% auto #0
-__all__ = ['TargetReader', 'Examples', 'given_labels']
+__all__ = ['TargetReader', 'Examples', 'collated', 'given_labels']
 
 # %% ../../nbs/data/examples.ipynb #0e6ba4eb
 def _read_pair(split: Any, where: str) -> Pair | None:
@@ -74,7 +74,7 @@ def _checked_dataset(split: Any, where: str) -> Any:
         )
     return split
 
-# %% ../../nbs/data/examples.ipynb #e4b32413
+# %% ../../nbs/data/examples.ipynb #69da5386
 @dataclass(frozen=True, eq=False)
 class Examples:
     "A split, held as `tensors` in memory or as a `dataset` that is read on demand."
@@ -90,6 +90,8 @@ class Examples:
     is_positional: bool = False  # a dictionary's only input is passed without its name
     is_ragged: bool = False  # batches, of this split or of another, may differ in shape
     is_mixed: bool = False  # the model's output for an example depends on the rest of its batch
+    is_channels_last: bool = False  # in memory only; the axes keep their order
+    held: Pair | None = None  # all that `dataset` gives, read once
     collate: Callable[[list[Any]], Any] | None = None
     targets: TargetReader | None = None
     arranged: Callable[[Inputs, Tensor], Pair] | None = (
@@ -141,11 +143,11 @@ class Examples:
 
     def take(self, indices: np.ndarray) -> Pair:
         "Copy the examples at `indices` into a batch that is ready for the model."
-        if self.tensors is None:
-            inputs, labels = _collated(self, read_items(self.dataset, indices.tolist()))
+        if whole := self.tensors or self.held:
+            rows = on_device(torch.from_numpy(indices), whole[1].device)
+            inputs, labels = map_pair(lambda x: x.index_select(0, rows), whole)
         else:
-            rows = on_device(torch.from_numpy(indices), self.tensors[1].device)
-            inputs, labels = map_pair(lambda x: x.index_select(0, rows), self.tensors)
+            inputs, labels = collated(self, indices)
         if self.arranged:
             inputs, labels = self.arranged(inputs, labels)
         if self.is_positional and isinstance(inputs, dict) and len(inputs) == 1:
@@ -156,7 +158,8 @@ class Examples:
 
     def subset(self, rows: np.ndarray) -> Examples:
         if self.tensors is None:
-            return replace(self, dataset=some_items(self.dataset, rows.tolist()))
+            held = self.held and rows_of(self.held, rows)
+            return replace(self, dataset=some_items(self.dataset, rows.tolist()), held=held)
         return replace(self, tensors=rows_of(self.tensors, rows))
 
     def chunks(self, size: int, rows: np.ndarray | None = None) -> Iterator[Pair]:
@@ -165,8 +168,10 @@ class Examples:
         for start in range(0, len(rows), size):
             yield self.take(rows[start : start + size])
 
-# %% ../../nbs/data/examples.ipynb #a3fcf808
-def _collated(split: Examples, items: list[Any]) -> Pair:
+# %% ../../nbs/data/examples.ipynb #7eb4b764
+def collated(split: Examples, rows: np.ndarray) -> Pair:
+    "These rows of a Dataset, batched but not yet cast or laid out."
+    items = read_items(split.dataset, rows.tolist())
     items = [*map(without_text, items)] if split.drops_text else items
     inputs, labels = batch_of(items, split.collate, split.where)
     return inputs, (split.targets or given_labels)(inputs, labels, split.where)
@@ -174,6 +179,8 @@ def _collated(split: Examples, items: list[Any]) -> Pair:
 
 def _cast(split: Examples, values: Tensor) -> Tensor:
     values = channels_first(values) if split.as_images else values
+    if split.is_channels_last and values.ndim == 4:
+        values = values.to(memory_format=torch.channels_last)
     values = widened(values) if split.is_widened else values
     if values.dtype == torch.uint8:
         return on_device(values, split.device).to(split.dtype) / 255

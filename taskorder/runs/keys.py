@@ -45,7 +45,7 @@ def data_digest(examples: Examples, is_vouched: bool = False) -> str:
         return fingerprint(len(examples))  # the user's key stands for the rest
     return fingerprint((chunks, examples.dataset if is_random else None), where, is_vouched=is_vouched)
 
-# %% ../../nbs/runs/keys.ipynb #103e1734
+# %% ../../nbs/runs/keys.ipynb #efdf81cf
 def setup_key(trainer: training.Trainer) -> str:
     "A digest of the learner's settings and the data. The trainer must have started, which settles the data's layout."
     chosen = keyed_state(trainer.learner)
@@ -57,6 +57,8 @@ def setup_key(trainer: training.Trainer) -> str:
         settings["scored"] = "in order of content"
     if trainer.data.device.type == "cuda":
         settings["kernels"] = "deterministic"
+    if not trainer.score_untrained:
+        settings["score_untrained"] = False
     settings |= trainer.ambient.unusual()
     is_vouched = trainer.learner.key is not None
     digests = {

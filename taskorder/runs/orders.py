@@ -33,19 +33,20 @@ def walk_orders(
         finished = walker.walk(runs, resources.ledger(trainer), lambda _: bar.update()).complete()
     return [(order, seed, finished[seed][order]) for order in orders for seed in seeds]
 
-# %% ../../nbs/runs/orders.ipynb #33a3367c
+# %% ../../nbs/runs/orders.ipynb #235a08a9
 def train_orders(
     learner: Learner | External,
     tasks: Iterable[Task] | Iterable[str],
     orders: Iterable[Iterable[str]],
     *,
     seeds: Iterable[int] = (0,),
+    score_untrained: bool = True,
     n_jobs: int | str | None = "auto",
     store: Folder = None,
     executor: Any = None,
     progress: bool = True,
 ) -> pd.DataFrame:
-    """Train every order on every seed. No argument after `seeds` changes a result.
+    """Train every order on every seed. Where and how the runs are spread never changes a result.
 
     Args:
         learner: How to train. Each run uses one thread, unless the learner sets `threads`. An `External` is
@@ -53,6 +54,8 @@ def train_orders(
         tasks: The tasks, or their names for an `External`.
         orders: The orders, each of which names every task once.
         seeds: The seeds.
+        score_untrained: Whether each stage also scores the tasks that are still to come. False leaves those cells
+            NaN, which nearly halves the scoring and changes neither the forgetting nor the average.
         n_jobs: The number of local workers. "auto" starts as many as repay their start, and -1 is one a core.
         store: A folder that keeps finished runs and checkpoints, so that the same call resumes.
         executor: A Dask `Client` or any `concurrent.futures.Executor`, in place of local workers.
@@ -75,11 +78,13 @@ def train_orders(
         raise ValueError("seeds must be a list of at least one seed, such as range(5).")
     resources = Resources(n_jobs, executor, store, progress)
     if isinstance(learner, External):
+        if not score_untrained:
+            raise ValueError("An External decides for itself what it scores. Leave out score_untrained.")
         named = external_tasks(tasks)
         return external_runs(
             learner, named, [checked_order(as_names(each), named) for each in orders], seeds, resources
         )
-    trainer = Trainer(learner, cast(Iterable[Task], tasks), threads=1)
+    trainer = Trainer(learner, cast(Iterable[Task], tasks), threads=1, score_untrained=score_untrained)
     checked = [checked_order(order, trainer.names) for order in orders]
     table = table_of_runs(walk_orders(trainer, checked, seeds, resources), trainer.scale)
     sizes = {role: trainer.data.sizes(role) for role in ("train", "val")}

@@ -79,7 +79,7 @@ class _Step:
     adapt: Callable[[Any], Trainee] | None
     pack: Packer | None
 
-# %% ../../nbs/runs/tree.ipynb #5385c7fb
+# %% ../../nbs/runs/tree.ipynb #d0347c72
 def _known(start: Any) -> Any:
     "The tensors of the first state, which every worker has, so that no later state need carry them."
     return getattr(start, "constants", None)
@@ -88,7 +88,7 @@ def _known(start: Any) -> Any:
 def _grow(shared: tuple[Trainee, Any], parent: Parcel, step: _Step) -> Any:
     "Train one node, on a worker. Returns the scores so far, and a leaf's cautions or else the state and checkpoint."
     trainee = step.adapt(shared[0]) if step.adapt else shared[0]
-    state = parent.open(known := _known(shared[1]))
+    state = parent.open(known := _known(shared[1]), is_home=True)  # its classes came with `shared`
     state = state.copy() if step.must_copy else state
     is_trained = False
     try:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Job', 'ThisProcess', 'Pool', 'Demand', 'Workers']
 
-# %% ../../nbs/runs/workers.ipynb #15bf2a93
+# %% ../../nbs/runs/workers.ipynb #5165ae81
 import pickle
 import tempfile
 import uuid
@@ -20,7 +20,7 @@ from typing import Any
 from joblib import cpu_count
 
 from ..base.arguments import whole_number
-from .local_workers import local_executor
+from .local_workers import local_executor, waiting_workers
 from .transport import Carried, Parcel, portable, seal
 
 # %% ../../nbs/runs/workers.ipynb #07f0e3dd
@@ -51,17 +51,18 @@ class ThisProcess:
         while (job := _next_job(stack)) is not None:
             stack.append(iter(job.done(self.call(*job.arguments)) or ()))
 
-# %% ../../nbs/runs/workers.ipynb #775bdd9d
+# %% ../../nbs/runs/workers.ipynb #82d873c6
 _NEEDS_DATA = "this worker has not been sent the data"
 
 
 @dataclass(frozen=True)
 class Pool:
-    "Keeps `size()` jobs out at once. `resubmit` sends a job together with the data."
+    "Keeps `size()` jobs out at once. `resubmit` sends one with the data, and `here` runs one in this process."
 
     submit: Callable[..., Future]
     size: Callable[[], int]
     resubmit: Callable[..., Future] | None = None
+    here: Callable[..., Any] | None = None
 
     def run(self, jobs: Iterable[Job]) -> None:
         stack = [iter(jobs)]
@@ -69,12 +70,15 @@ class Pool:
         try:
             while True:
                 size = self.size()
+                own = _next_job(stack) if self.here else None
                 while len(running) < size and (job := _next_job(stack)) is not None:
                     running[self.submit(*job.arguments)] = job
-                if not running:
+                if own and self.here:
+                    stack.append(iter(own.done(self.here(*own.arguments)) or ()))
+                elif not running:
                     return
                 # The timeout lets a cluster that has grown get more jobs.
-                finished = wait(running, timeout=1, return_when=FIRST_COMPLETED).done
+                finished = wait(running, timeout=0 if own else 1, return_when=FIRST_COMPLETED).done
                 # Results are saved before any failure is raised.
                 for future in sorted(finished, key=lambda future: future.exception() is not None):
                     job, result = running.pop(future), future.result()
@@ -120,17 +124,22 @@ def _call_after_fork(*arguments: Any) -> Any:
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(_call, *arguments).result()
 
-# %% ../../nbs/runs/workers.ipynb #da8406be
+# %% ../../nbs/runs/workers.ipynb #62b71d47
 @contextmanager
 def _pool_on(
-    start: Callable[[Path], Any], call: Callable[..., Any], token: str, payload: bytes, size: int
+    start: Callable[[Path], Any],
+    call: Callable[..., Any],
+    token: str,
+    payload: bytes,
+    size: int,
+    here: Any = None,
 ) -> Iterator[Pool]:
-    "A pool on the executor that `start(data_file)` opens."
+    "A pool on the executor that `start(temporary_folder)` opens."
     with tempfile.TemporaryDirectory(prefix="taskorder-") as folder:
         (file := Path(folder, "data")).write_bytes(payload)
-        with start(file) as executor:
+        with start(Path(folder)) as executor:
             submit = partial(executor.submit, call, token)
-            yield Pool(partial(submit, str(file)), lambda: size, partial(submit, payload))
+            yield Pool(partial(submit, str(file)), lambda: size, partial(submit, payload), here)
 
 # %% ../../nbs/runs/workers.ipynb #a574af80
 @contextmanager
@@ -154,8 +163,10 @@ def _dask_pool(token: str, payload: bytes, client: Any, size: int | None) -> Ite
         if client.status == "running":
             client.unregister_worker_plugin(token)
 
-# %% ../../nbs/runs/workers.ipynb #959f1436
+# %% ../../nbs/runs/workers.ipynb #52fc0f89
 _START_SECONDS = 4
+_WAKE_SECONDS = 0.5
+_JOBS_TO_JOIN = 4  # for each core
 
 
 @dataclass(frozen=True)
@@ -169,9 +180,17 @@ class Demand:
 
     def repaid_workers(self) -> int:
         cores = min(cpu_count() // self.threads, self.width, self.gpus or self.width)
-        return min(cores, int(self.seconds() / _START_SECONDS)) if cores > 1 else 1
+        if cores <= 1:
+            return 1
+        seconds = self.seconds()
+        is_ready = not self.gpus and waiting_workers() >= self.local_workers(cores)
+        return min(cores, int(seconds / (_WAKE_SECONDS if is_ready else _START_SECONDS)))
 
-# %% ../../nbs/runs/workers.ipynb #14a4720f
+    def local_workers(self, cores: int) -> int:
+        "The workers that fill these `cores`. They are one fewer if this process takes jobs too."
+        return cores - (not self.gpus and self.width >= _JOBS_TO_JOIN * cores)
+
+# %% ../../nbs/runs/workers.ipynb #ffb46350
 class Workers:
     "Where jobs run, as the user asked."
 
@@ -187,7 +206,7 @@ class Workers:
     def open(
         self, work: Callable[..., Any], shared: Any, demand: Demand
     ) -> AbstractContextManager[Pool | ThisProcess]:
-        "A pool for calls of `work`, whose workers end with the context."
+        "A pool for calls of `work`, whose workers are let go with the context."
         executor = self.executor
         here = nullcontext(ThisProcess(partial(work, shared)))
         if executor is None:
@@ -210,5 +229,9 @@ class Workers:
         if hasattr(executor, "register_plugin"):
             return _dask_pool(token, payload, executor, self.size)
         if executor is None:
-            return _pool_on(partial(local_executor, size, demand.gpus), _call, token, payload, size)
+            count = size if self.size else demand.local_workers(size)
+            start = partial(local_executor, count, demand.gpus, partial(_forget, token))
+            if count < size:
+                return _pool_on(start, _call, token, payload, 2 * count, partial(work, shared))
+            return _pool_on(start, _call, token, payload, size)
         return _pool_on(lambda _: nullcontext(executor), _call_after_fork, token, payload, size)

@@ -60,7 +60,7 @@ def _fit(learner: Learner, state: State, examples: Examples, task: str, seed: in
         state.model.to(examples.device).eval().zero_grad()  # another trainer may have moved it
     return any(gradients) or not gradients
 
-# %% ../../nbs/training/fitting.ipynb #d2125685
+# %% ../../nbs/training/fitting.ipynb #f345be14
 _IDLE_CAUSES = (
     "Its gradient may be zero, as with a masked head or a detached output; the rate may be too small to move a "
     "weight; or the optimizer or the method may be training some other copy of the model."
@@ -76,7 +76,7 @@ def _idle(task: str) -> str:
 def train_stage(learner: Learner, data: TaskData, state: State, task: str, seed: int) -> None:
     "Train `state`, whose model has the task's head, in place."
     model = state.model
-    examples = data.examples(task, "train", model)
+    examples = (data.examples if state.method else data.fast_examples)(task, "train", model)
     shared = unchanged(model, state.constants)
     before = {name: p.detach().clone() for name, p in model.named_parameters() if name not in shared}
     had_gradient = _fit(learner, state, examples, task, seed)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FUSED_SETTINGS', 'can_fuse', 'fused_fit', 'fused_logits']
 
-# %% ../../nbs/training/fused.ipynb #7731dfeb
+# %% ../../nbs/training/fused.ipynb #6d842e67
 import math
 from collections.abc import Iterable
 from functools import cache, partial
@@ -20,6 +20,7 @@ from ..data.isolation import one_blas_thread
 from .learner import Learner
 from .modules import is_customised
 from .settings import changed_settings
+from .tiles import aligned, product
 
 # %% ../../nbs/training/fused.ipynb #a078a5c6
 FUSED_SETTINGS = {
@@ -54,21 +55,16 @@ def can_fuse(learner: Learner, model: Any) -> bool:
         and not torch.is_autocast_enabled("cpu")
     )
 
-# %% ../../nbs/training/fused.ipynb #5e52ed75
-def _aligned(*shape: int) -> np.ndarray:
-    "An empty float32 array that starts on a cache line, which speeds up every pass over it."
-    size = math.prod(shape)
-    spare = np.empty(size + 16, dtype=np.float32)
-    return spare[-spare.ctypes.data % 64 // 4 :][:size].reshape(shape)
-
-
+# %% ../../nbs/training/fused.ipynb #399751e2
 def _arrays(*tensors: torch.Tensor) -> list[np.ndarray]:
     return [tensor.detach().numpy() for tensor in tensors]
 
 
-def _scratch(n_inputs: int, n_units: int, n: int) -> tuple[np.ndarray, ...]:
-    "Room for a batch of `n` inputs, its hidden units and which of those are active, and a vector of ones."
-    return _aligned(n, n_inputs), _aligned(n, n_units), _aligned(n, n_units), np.ones(n, np.float32)
+def _scratch(weight: np.ndarray, weight_step: np.ndarray, n: int) -> tuple[Any, ...]:
+    "Room for `n` inputs, their hidden units and which are active; a vector of ones; and the two products."
+    x, hidden, active = (aligned(n, size) for size in (*weight.shape, weight.shape[1]))
+    products = product(x, weight, out=hidden), product(x.T, hidden, out=weight_step)
+    return x, hidden, active, np.ones(n, np.float32), *products
 
 
 class _FusedNet:
@@ -80,9 +76,9 @@ class _FusedNet:
         self.running_mean, self.running_var = _arrays(self.norm.running_mean, self.norm.running_var)
         self.bias, self.head, self.head_bias = _arrays(hidden.bias, head.weight, head.bias)
         # Inputs × units is the faster layout for both products, so this one array is a copy.
-        self.weight, self.weight_step = (_aligned(hidden.in_features, hidden.out_features) for _ in range(2))
+        self.weight, self.weight_step = (aligned(hidden.in_features, hidden.out_features) for _ in range(2))
         self.weight[:] = hidden.weight.detach().numpy().T
-        self.scratch = cache(partial(_scratch, *self.weight.shape))
+        self.scratch = cache(partial(_scratch, self.weight, self.weight_step))
 
 # %% ../../nbs/training/fused.ipynb #0fba7085
 def _batch_norm(net: _FusedNet, x: np.ndarray, ones: np.ndarray) -> np.ndarray | None:
@@ -109,12 +105,12 @@ def _logit_error(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     probabilities[np.arange(len(labels)), labels] -= 1
     return probabilities
 
-# %% ../../nbs/training/fused.ipynb #2a124fca
+# %% ../../nbs/training/fused.ipynb #e883811c
 def _step(net: _FusedNet, labels: np.ndarray, lr: float) -> bool:
     "Take one step on the batch that is waiting in the scratch space. Returns False if the logits weren't finite."
-    x, hidden, active, ones = net.scratch(len(labels))
+    x, hidden, active, ones, fill_hidden, fill_weight_step = net.scratch(len(labels))
     normalised = _batch_norm(net, x, ones)
-    np.matmul(x, net.weight, out=hidden)
+    fill_hidden()  # x @ weight
     hidden += net.bias
     np.greater(hidden, 0, out=active)
     hidden *= active
@@ -128,7 +124,7 @@ def _step(net: _FusedNet, labels: np.ndarray, lr: float) -> bool:
     hidden_error = np.dot(error, net.head, out=hidden)
     hidden_error *= active
     bias_step = ones @ hidden_error
-    np.matmul(x.T, hidden_error, out=net.weight_step)
+    fill_weight_step()  # x.T @ hidden_error
     beta_step = net.weight @ bias_step
     if normalised is None:
         net.gamma -= (np.vecdot(net.weight, net.weight_step) - net.beta * beta_step) / net.gamma

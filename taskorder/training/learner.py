@@ -47,7 +47,7 @@ def _short(value: Any) -> str:
         return getattr(value, "__name__", type(value).__name__)
     return repr(value)
 
-# %% ../../nbs/paper/362_learner.ipynb #861f2f94
+# %% ../../nbs/paper/362_learner.ipynb #eea82f44
 @dataclass(frozen=True, repr=False)
 class Learner:
     """A model and the settings to train it with. It is immutable, and `replace` gives a changed copy.
@@ -69,7 +69,7 @@ class Learner:
         device: Where to train. `"auto"` is CUDA where there is one, else the CPU.
         threads: Torch threads for a run. By default `train` keeps torch's setting, and many runs use one each.
         precision: `"float32"`, or `"bfloat16"` to run forward passes under autocast.
-        fast: Whether to use the fused step and the ResNet shortcut where they apply.
+        fast: Whether to use faster paths that agree with plain PyTorch to rounding, where they apply.
         problem: `"classification"`, `"regression"`, `"multilabel"`, `"tokens"`, `"language"`, or your own `Problem`.
         collate: A function that turns a list of items into a batch: a pair, or a dictionary that holds `labels`.
         schedule: `schedule(fraction)` multiplies the rate at step k of n, with fraction k / n, anew for each task.

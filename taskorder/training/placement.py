@@ -34,7 +34,7 @@ def _resolve_device(wanted: str | torch.device) -> torch.device:
     is_unnumbered = device.type == "cuda" and device.index is None
     return torch.device("cuda", torch.cuda.current_device()) if is_unnumbered else device
 
-# %% ../../nbs/training/placement.ipynb #6008cc7b
+# %% ../../nbs/training/placement.ipynb #98bc66d6
 class TaskData:
     "The splits of some tasks, each under its task's name and its role, 'train' or 'val'."
 
@@ -47,6 +47,7 @@ class TaskData:
         self.names = tuple(trained)
         self.scored = tuple(named)  # with those that are only watched
         self.classes = {name: task.classes or () for name, task in trained.items()}
+        self.fastest: dict[str, Any] = {}  # changes of layout for plain training and scoring
         self.widths: dict[str, int] = {}  # of resized heads, once they are known
         read = problem_of(learner)._read
         self.splits = {
@@ -65,6 +66,10 @@ class TaskData:
         if key not in self.placed:
             self.placed[key] = self.splits[name, role].placed(self.device, key[2])
         return self.placed[key]
+
+    def fast_examples(self, name: str, role: str, model: nn.Module) -> Examples:
+        "The same split in its fastest form, which no method or measure is handed."
+        return replace(self.examples(name, role, model), **self.fastest)
 
     def lay_out(self, **layout: Any) -> None:
         "Set some of the flags of `Examples`, for every split."

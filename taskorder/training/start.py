@@ -5,14 +5,16 @@
 # %% auto #0
 __all__ = ['own_model', 'bare_state', 'add_heads', 'check_start']
 
-# %% ../../nbs/training/start.ipynb #ab585ebb
+# %% ../../nbs/training/start.ipynb #96101108
 import warnings
 from copy import deepcopy
+from dataclasses import replace
 
 from torch import nn
 
 from ..data.isolation import derive_seed, isolated
 from .cautions import cautions
+from .channels_last import suits_channels_last
 from .checks import check_trainable
 from .criterion import Criterion
 from .heads import head_name, head_of, new_head
@@ -80,7 +82,7 @@ def add_heads(learner: Learner, data: TaskData, state: State, seed: int) -> None
         with isolated(derive_seed(seed, "head", task)):
             state.heads[task] = new_head(layer, data.widths[task])
 
-# %% ../../nbs/training/start.ipynb #676d2e8e
+# %% ../../nbs/training/start.ipynb #a30647e0
 def check_start(learner: Learner, data: TaskData, state: State) -> None:
     "Refuse what can't be trained, and warn of what probably shouldn't be."
     outputs = check_trainable(learner, data, state)
@@ -89,5 +91,11 @@ def check_start(learner: Learner, data: TaskData, state: State) -> None:
         model, state.criterion, learner.precision, data.examples(data.names[0], "train", model)
     ):
         data.lay_out(is_mixed=True)
+    if learner.fast and learner.method is None:
+        state.load_head(model, data.names[0])
+        first = data.examples(data.names[0], "train", model)
+        data.fastest["is_channels_last"] = suits_channels_last(
+            replace(state, model=model), first, learner.precision
+        )
     for sentence in cautions(learner, data, state, outputs):
         warnings.warn(sentence, stacklevel=2)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Objective', 'Rows', 'Outcome', 'outputs_in_parts', 'autograd_fit', 'working_copy', 'take_steps']
 
-# %% ../../nbs/training/steps.ipynb #4d03edd5
+# %% ../../nbs/training/steps.ipynb #bdce1200
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -24,7 +24,7 @@ from .fast_resnet import copy_back, fast_twin, is_stock_resnet, leaves_dead_taps
 from .fused import FUSED_SETTINGS, can_fuse, fused_fit
 from .learner import Learner
 from .modules import copy_module
-from .optimizers import make_optimizer, scheduled
+from .optimizers import fuse_if_possible, make_optimizer, scheduled
 from .settings import changed_settings
 from .state import State
 
@@ -70,7 +70,7 @@ def _losses(learner: Learner, state: State, objective: Objective | None, batch: 
         for part, share in criterion.weighed(list(parts_of(batch, learner.accumulate))):
             yield share * criterion.loss_on(state.model, part, learner.precision)
 
-# %% ../../nbs/training/steps.ipynb #fb099185
+# %% ../../nbs/training/steps.ipynb #677763f9
 def autograd_fit(
     learner: Learner, state: State, examples: Examples, plan: Rows, objective: Objective | None = None
 ) -> Outcome:
@@ -80,6 +80,8 @@ def autograd_fit(
     optimizer = make_optimizer(learner, model)
     if state.optimizer is not None:
         optimizer.load_state_dict(state.optimizer)
+    if learner.fast:
+        fuse_if_possible(optimizer)
     n_steps = step_count(learner, len(examples))
     had_gradient = False
 

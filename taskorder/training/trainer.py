@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['NUMERICS_VERSION', 'check_learner', 'Trainer']
 
-# %% ../../nbs/training/trainer.ipynb #7512025c
+# %% ../../nbs/training/trainer.ipynb #8644268e
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -15,6 +15,7 @@ from functools import partial
 import numpy as np
 
 from ..base.arguments import whole_number
+from ..data.image_cache import with_images_held
 from ..data.isolation import derive_seed, isolated
 from ..data.tasks import Task
 from .ambient import Ambient
@@ -37,7 +38,7 @@ from .steps import working_copy
 # Part of every store key. Raise it with any change that alters what a run or a distance computes.
 NUMERICS_VERSION = 1
 
-# %% ../../nbs/training/trainer.ipynb #79596587
+# %% ../../nbs/training/trainer.ipynb #32f1bfa5
 def _unscorable(trainer: "Trainer", state: State, task: str) -> Exception:
     "The error for outputs that aren't finite. It blames the task trained last, if there is one."
     data = trainer.data
@@ -63,7 +64,7 @@ def _scores(
     scores = {}
     for task, wanted in rows.items():
         state.load_head(model, task)
-        examples = data.examples(task, "val", model)
+        examples = data.fast_examples(task, "val", model)
         problem = criterion.problem if criterion.is_built_in else own_copy(criterion.problem)
         runs_user_code = not fused or learner.metric or examples.tensors is None
         with trainer.isolated(seed, "evaluate", task) if runs_user_code else nullcontext():
@@ -83,7 +84,7 @@ def check_learner(learner: object) -> None:
             f"learner must be a Learner, not a {type(learner).__name__}. Wrap the model: Learner(model)."
         )
 
-# %% ../../nbs/training/trainer.ipynb #a31f87a3
+# %% ../../nbs/training/trainer.ipynb #38b47b1b
 class Trainer:
     "A learner and its tasks. With `use_val=False` it holds no validation data."
 
@@ -95,12 +96,15 @@ class Trainer:
         use_val: bool = True,
         threads: int | None = None,
         watch: Iterable[Task] = (),
+        score_untrained: bool = True,
     ) -> None:
         check_learner(learner)
         self.learner = learner
         self.scale = scale_of(learner)
         self.threads = learner.threads or threads
         self.data = TaskData(tasks, learner, use_val, watch)
+        self.data.splits = with_images_held(self.data.splits)
+        self.score_untrained = score_untrained
         self.names = self.data.names
         self.ambient = Ambient(self.data.device.type)
         self._constants: Constants | None = None  # of the first start, once it has been checked
@@ -166,7 +170,8 @@ class Trainer:
         "Each task's validation score, or that of the tasks and rows in `only`."
         metric = self.learner.metric
         watch = LeakWatch({"metric": getattr(metric, "function", metric)})
+        wanted = self.data.scored if self.score_untrained else state.trained
         with self.isolated(seed, "evaluate"):
-            scores = _scores(self, state, seed, only or dict.fromkeys(self.data.scored))
+            scores = _scores(self, state, seed, only or dict.fromkeys(wanted))
         state.caution(*watch.cautions())
         return scores
