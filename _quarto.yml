@@ -201,6 +201,7 @@ website:
         contents:
           - base/stats.ipynb
           - base/plots.ipynb
+          - base/task_styles.ipynb
           - base/graph.ipynb
           - base/shortest_path.ipynb
           - base/constraints.ipynb
