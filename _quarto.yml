@@ -167,6 +167,7 @@ website:
           - planning/probes.ipynb
           - planning/judges.ipynb
           - planning/search_results.ipynb
+          - planning/search_picture.ipynb
           - planning/external_search.ipynb
           - planning/planners.ipynb
           - planning/search.ipynb
@@ -202,6 +203,8 @@ website:
           - base/stats.ipynb
           - base/plots.ipynb
           - base/task_styles.ipynb
+          - base/lettering.ipynb
+          - base/fonts.ipynb
           - base/graph.ipynb
           - base/shortest_path.ipynb
           - base/constraints.ipynb

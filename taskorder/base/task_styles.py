@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from itertools import count, islice, takewhile
 
 # %% auto #0
-__all__ = ['task_colours', 'short_labels']
+__all__ = ['task_colours', 'columns_of', 'short_labels']
 
 # %% ../../nbs/base/task_styles.ipynb #53379c61
 _COLOURS = [
@@ -45,7 +45,7 @@ def task_colours(names: Iterable[str]) -> dict[str, str]:
     colours.update(zip(sorted(set(given) - set(colours)), spare, strict=False))
     return {name: colours[name] for name in given}
 
-# %% ../../nbs/base/task_styles.ipynb #09433f2d
+# %% ../../nbs/base/task_styles.ipynb #4dc3d220
 def _tidy(name: str) -> str:
     "The name on one line, without the differences that can't be seen."
     composed = unicodedata.normalize("NFC", name)
@@ -56,9 +56,13 @@ def _shared_start(names: list[str]) -> int:
     return len(list(takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False))))
 
 
+def columns_of(text: str) -> int:
+    "The text's width in Latin letters, two of which are as wide as a Chinese one."
+    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)
+
+
 def _abridged(name: str, width: int, differs_at: int | None = None) -> str:
-    columns = sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in name)
-    if columns <= width:
+    if (columns := columns_of(name)) <= width:
         return name
     room = max(4, width * len(name) // columns - 1)
     if differs_at is None or differs_at >= len(name) - room // 2:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['BUDGET', 'BudgetSettings', 'train_best']
 
-# %% ../../nbs/planning/best_model.ipynb #27ec24e6
+# %% ../../nbs/planning/best_model.ipynb #071ca4e9
 import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -30,7 +30,7 @@ from .judges import Averager, Remembered
 from .probes import Judged, judging, probe_counts
 from .rehearsal import Rehearsal
 from .search import SEARCH, faithful_search
-from .search_results import candidate_table, floor_sentences, sentences
+from .search_results import candidate_table, floor_sentences, searched_stages, sentences
 from .space import Outcome, Space
 from .tree_search import TREE_SEARCH, TreeSearch
 from ..runs.external import External
@@ -93,7 +93,7 @@ def _rehearse(
     meter.spent += own.spent
     return found if found and found.distinguishable else None
 
-# %% ../../nbs/planning/best_model.ipynb #b4f2d83c
+# %% ../../nbs/planning/best_model.ipynb #778373e4
 def _result(trainer: Trainer, search: TreeSearch, val: Remembered, averager: Averager, seed: int) -> Best:
     frontier, winner = search.frontier, search.winner
     order = frontier.named(frontier.best.orders[0])
@@ -122,6 +122,7 @@ def _result(trainer: Trainer, search: TreeSearch, val: Remembered, averager: Ave
         averages,
         cost,
         " ".join([*sentences(search), *floors]),
+        searched_stages(frontier),
     )
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['external_names', 'external_search']
 
-# %% ../../nbs/planning/external_search.ipynb #d36e4597
+# %% ../../nbs/planning/external_search.ipynb #36ff9495
 import math
 import os
 import warnings
@@ -22,7 +22,7 @@ from ..data.isolation import derive_rng
 from .best import Best
 from .cost import Meter, Workload
 from .frontier import Frontier
-from .search_results import candidate_table, floor_sentences
+from .search_results import candidate_table, floor_sentences, searched_stages
 from .space import Space
 from .tree_search import TREE_SEARCH, TreeSearch
 from ..runs.external import External, external_tasks, name_of
@@ -85,7 +85,7 @@ def external_names(
         raise ValueError("Every task is only watched, so there is nothing to train. Leave one out of watch=.")
     return trained, (*trained, *watched)
 
-# %% ../../nbs/planning/external_search.ipynb #88832a0f
+# %% ../../nbs/planning/external_search.ipynb #6c956f44
 class _InFolder:
     model: Any
 
@@ -106,6 +106,7 @@ class _ExternalRun(_InFolder, Run):
 class _ExternalBest(_InFolder, Best):
     _SOURCE = "reported"
     _JUDGED_ON = "the trainer's own scores"
+    _JUDGED_BRIEFLY = "reported"
 
 
 def _result(search: TreeSearch, seed: int, is_stored: bool) -> Best:
@@ -129,7 +130,8 @@ def _result(search: TreeSearch, seed: int, is_stored: bool) -> Best:
         candidate_table(frontier, [], "orders"),
     )
     cost, note = frontier.meter.spent / frontier.meter.unit, " ".join(filter(None, notes + cautions))
-    return _ExternalBest(final, state.folder, seed, state, run, (), tried, averages, cost, note)
+    searched = searched_stages(frontier)
+    return _ExternalBest(final, state.folder, seed, state, run, (), tried, averages, cost, note, searched)
 
 # %% ../../nbs/planning/external_search.ipynb #bc74e32c
 def external_search(
