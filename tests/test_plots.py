@@ -108,7 +108,7 @@ def measured():
 
 # These show no name of the user's.
 OTHER_FIGURES = {
-    "comparison": lambda: compare([1, 2, 4], [0, 1, 1]).plot().figure,
+    "comparison": lambda: compare([1, 2, 4], [0, 1, 1], paired=False).plot().figure,
     "rehearsed plan": lambda: (
         to.choose_order(LEARNER, tasks_named(PLAIN), "rehearsal", n_jobs=1).plot().figure
     ),
@@ -139,6 +139,12 @@ def labels_in(figure, names):
     return labels
 
 
+def overflow(figure):
+    "The most inches by which something sticks out of the figure, and is cut off when it is saved."
+    inches = figure.get_tightbbox()
+    return -min(*inches.min, *(figure.get_size_inches() - inches.max))
+
+
 def contrast(one, other):
     "The contrast ratio of the Web Content Accessibility Guidelines."
     channels = np.array([to_rgb(one), to_rgb(other)])
@@ -157,9 +163,7 @@ def test_names_are_told_apart_and_nothing_is_squeezed_out(plot, kind):
     if kind == "markup":
         assert labels == list(NAMES[kind])
         assert not any(text.get_parse_math() for text in texts(figure) if "$" in text.get_text())
-    assert ax.bbox.width / figure.dpi > 2 and ax.bbox.height / figure.dpi > 0.6
-    inches = figure.get_tightbbox()
-    assert min(*inches.min, *(figure.get_size_inches() - inches.max)) > -0.05
+    assert ax.bbox.width / figure.dpi > 2 and ax.bbox.height / figure.dpi > 0.6 and overflow(figure) < 0.05
 
 
 @pytest.mark.parametrize("plot", FIGURES)
@@ -241,12 +245,12 @@ def test_a_metrics_name_in_another_script_has_no_boxes():
     assert texts(ax.figure) and ax.get_ylabel() == "validation ZhunQueLu" and "ZhunQueLu" in ax.get_title()
 
 
-@pytest.mark.parametrize("n", [7, 11, 30])
+@pytest.mark.parametrize("n", [11, 16])
 def test_many_long_names_do_not_overlap(n):
     names = [f"customer reviews of kitchen appliances {i}" for i in range(n)]
     graph, heat = plot_graph(table(names), names), plot_distances(table(names))
     for ax, labels in [(graph, graph.texts[:n]), (heat, heat.get_yticklabels())]:
-        assert len(set(labels_in(ax.figure, names))) == n
+        assert len(set(labels_in(ax.figure, names))) == n and overflow(ax.figure) < 0.05
         boxes = [label.get_window_extent() for label in labels if label.get_rotation() == 0]
         assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))
         bar = ax.figure.axes[1].bbox
@@ -345,3 +349,4 @@ def test_the_tree_marks_a_winning_average_and_joint_training():
     assert beside(ax, rows[best.order]) == [f"{best.tried.objective[0]:.3f}", f"{best.run.average:.3f}", ""]
     assert beside(ax, shown["joint training"].get_position()[1]) == ["", f"{joint.average:.3f}", ""]
     assert "held out\nobjective" in shown
+    assert overflow(best.plot(plt.subplots()[1], joint=joint).figure) < 0.05

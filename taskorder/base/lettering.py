@@ -25,9 +25,9 @@ if TYPE_CHECKING:
     from matplotlib.transforms import Bbox
 
 # %% auto #0
-__all__ = ['panel_size', 'ink', 'is_light', 'figure_html', 'Lettering']
+__all__ = ['panel_size', 'ink', 'is_light', 'faint', 'figure_html', 'Lettering']
 
-# %% ../../nbs/base/lettering.ipynb #7f0ab060
+# %% ../../nbs/base/lettering.ipynb #d289a7b6
 def panel_size(ax: Axes) -> tuple[float, float]:
     "The inches of the figure that these axes have, with their labels."
     width, height = ax.figure.bbox.size / ax.figure.dpi
@@ -45,11 +45,16 @@ def ink() -> Any:
 
 
 def is_light(colour: Any) -> bool:
-    "Whether black has more contrast with this colour than white has."
+    "Whether black reads better on this colour than white does."
     from matplotlib.colors import to_rgb
 
     red, green, blue = (channel**2.2 for channel in to_rgb(colour))
-    return 0.2126 * red + 0.7152 * green + 0.0722 * blue > 0.18
+    return 0.2126 * red + 0.7152 * green + 0.0722 * blue > 0.185
+
+
+def faint(alpha: float) -> float:
+    "An opacity that looks as `alpha` does on white. A dark background needs more."
+    return alpha**0.5 if is_light(ink()) else alpha
 
 # %% ../../nbs/base/lettering.ipynb #a272e947
 _KEY_POINTS = 8
@@ -109,7 +114,7 @@ def _letters(names: list[str]) -> dict[str, str]:
     letters = ("".join(each) for length in count(1) for each in product(ascii_uppercase, repeat=length))
     return dict(zip(sorted(names), letters, strict=False))
 
-# %% ../../nbs/base/lettering.ipynb #fea3291d
+# %% ../../nbs/base/lettering.ipynb #ef5452ca
 _MOST_ROOMY = 12  # more ticks than this are small, and more entries in a legend start another column
 
 
@@ -169,17 +174,26 @@ class Lettering:
         fits = len(lines) <= _MOST_LINES and height - _LINE * len(lines) >= _LEAST_PLOT
         place: dict[str, Any] = {"xytext": (0, -8), "textcoords": "offset points", "va": "top"}
         key = ax.annotate("", (0, 0), xycoords=partial(_with_labels, ax), size=_KEY_POINTS, **place)
-        write(key, "\n".join(lines) if fits else "")
+        text = "\n".join(lines) if fits else ""
+        write(key, text)
         vars(key)["_explains"] = changed
-        if not fits or any(drawable(name) != name for _, name in changed):
+        if ax.get_aspect() != "auto":  # a layout would count the slack under such axes as room for the key
+            ax.set_anchor("S")
+        if not fits or key.get_text() != text or any(drawable(name) != name for _, name in changed):
             figure._repr_html_ = partial(figure_html, figure)  # which a notebook prefers to the bare picture
 
     def _changed(self) -> list[tuple[str, str]]:
-        return sorted((label, _exact(name)) for name, label in self._labels.items() if label != name)
+        return [(label, _exact(name)) for name, label in sorted(self._labels.items()) if label != name]
 
     @staticmethod
     def _key_lines(changed: list[tuple[str, str]], inches: float) -> list[str]:
-        entries = [f"{label} = {drawable(name)}" for label, name in changed if label != drawable(name)]
+        entries = []
+        for label, name in changed:
+            spelling = drawable(name)
+            if spelling != name and label.startswith(f"{spelling} ("):  # only its codes tell it from another
+                entries.append(f"{label} = {name!a}")
+            elif label != spelling:
+                entries.append(f"{label} = {spelling}")
         if any(drawable(name) != name for _, name in changed):
             entries.append(_RESPELT)
         lines = []

@@ -45,7 +45,7 @@ def task_colours(names: Iterable[str]) -> dict[str, str]:
     colours.update(zip(sorted(set(given) - set(colours)), spare, strict=False))
     return {name: colours[name] for name in given}
 
-# %% ../../nbs/base/task_styles.ipynb #4dc3d220
+# %% ../../nbs/base/task_styles.ipynb #6b2c5fbe
 def _tidy(name: str) -> str:
     "The name on one line, without the differences that can't be seen."
     composed = unicodedata.normalize("NFC", name)
@@ -67,9 +67,11 @@ def _abridged(name: str, width: int, differs_at: int | None = None) -> str:
     room = max(4, width * len(name) // columns - 1)
     if differs_at is None or differs_at >= len(name) - room // 2:
         return f"{name[: room // 2].rstrip()}…{name[room // 2 - room :].lstrip()}"
-    head = room // 3
-    start = max(head, differs_at - room // 4)
-    return f"{name[:head]}{'…' if start > head else ''}{name[start : start + room - head - 1]}…"
+    word = name.rfind(" ", max(0, differs_at - 4), differs_at) + 1
+    edge = room // 4
+    start = max(edge, word or differs_at - 2)
+    middle = name[start : start + room - 2 * edge - 1].rstrip()
+    return f"{name[:edge]}{'…' if start > edge else ''}{middle}…{name[-edge:].lstrip()}"
 
 # %% ../../nbs/base/task_styles.ipynb #56e1b26d
 def short_labels(names: Iterable[str], *, width: int = 20) -> dict[str, str]:

@@ -50,12 +50,12 @@ def _rows(leaves: list[Order]) -> dict[Order, int]:
             rows.setdefault(stage, row)
     return rows
 
-# %% ../../nbs/planning/search_picture.ipynb #71e7ddd9
+# %% ../../nbs/planning/search_picture.ipynb #1f513b81
 _ROW = 0.3
 _LEAST_ROW = 0.22
 _MOST_ROWS = 30
 _COLUMN = 0.85  # of scores
-_BESIDE = 3 * _COLUMN + 0.5  # the two columns of scores, and the remarks
+_BESIDE = 2 * _COLUMN + 1  # the two columns of scores, and the remarks
 _WIDEST_TREE = 6.5
 _GREY = PATH_COLOURS["random"]
 _WINNER = PALETTE[2]
@@ -102,16 +102,25 @@ def _caption(ax: Axes, text: str, x: float, row: int) -> None:
 
 
 def _draw_cells(ax: Axes, row: float, cells: list[str], **style: Any) -> None:
-    "Write a row's two scores and its remark beside the axes."
+    "Write a row's two scores and its remark at the right of the axes."
     place: dict[str, Any] = {
         "xycoords": ax.get_yaxis_transform(),
         "textcoords": "offset points",
         "va": "center",
     }
-    for cell, inches, align in zip(cells, [0.5, 1.5, 2.1], ["center", "center", "left"], strict=True):
-        ax.annotate(cell, (1, row), (72 * _COLUMN * inches, 0), ha=align, size=9, **place | style)
+    for cell, columns, align in zip(cells, [0.5, 1.5, 2.1], ["center", "center", "left"], strict=True):
+        ax.annotate(
+            cell, (1, row), (72 * (_COLUMN * columns - _BESIDE), 0), ha=align, size=9, **place | style
+        )
 
-# %% ../../nbs/planning/search_picture.ipynb #ae9d8903
+
+def _room_for_tree(ax: Axes) -> float:
+    "The width that the scores leave. A layout will stretch the axes to fill their panel."
+    is_stretched = ax.figure.figure.get_layout_engine() is not None
+    width = panel_size(ax)[0] - 0.1 if is_stretched else ax.bbox.width / ax.figure.dpi
+    return max(width - _BESIDE, 0.3 * width)
+
+# %% ../../nbs/planning/search_picture.ipynb #bfc0a60c
 def _cells(best: Best, means: pd.Series) -> dict[Any, list[str]]:
     "The held-out score, validation score and remark for each leaf, for the 'average' and for 'joint' training."
     decimals = decimals_for(best.metric, [*means, *best.tried["objective"]])
@@ -121,7 +130,7 @@ def _cells(best: Best, means: pd.Series) -> dict[Any, list[str]]:
 
     def judged(candidate: dict[str, Any], is_winner: bool, validation: float) -> list[str]:
         remarks = {"winner": is_winner, "misses a floor": candidate.get("shortfall", 0) > 0}
-        remark = ", ".join(text for text, applies in remarks.items() if applies)
+        remark = ",\n".join(text for text, applies in remarks.items() if applies)
         return [number(candidate["objective"]), number(validation), remark]
 
     cells: dict[Any, list[str]] = {
@@ -148,7 +157,7 @@ def _title(best: Best, compared: pd.DataFrame, left_out: int) -> str:
         lines.append(f"{left_out} more {'branch is' if left_out == 1 else 'branches are'} not shown.")
     return "\n".join(lines)
 
-# %% ../../nbs/planning/search_picture.ipynb #ffcab851
+# %% ../../nbs/planning/search_picture.ipynb #8fb06f2d
 def plot_search(best: Best, compared: pd.DataFrame, ax: Axes | None = None) -> Axes:
     "Draw the search's tree. `compared` is the table that `best.compare` gives."
     n, leaves = len(best.order), _leaves(best)
@@ -157,7 +166,7 @@ def plot_search(best: Best, compared: pd.DataFrame, ax: Axes | None = None) -> A
     averaged = best.averages["orders"].iloc[0] if "average" in cells else ()
 
     names = Lettering(best.order)
-    room = _WIDEST_TREE if ax is None else panel_size(ax)[0] - _BESIDE
+    room = _WIDEST_TREE if ax is None else _room_for_tree(ax)
     if _tree_inches(names, n) > room and names.longest > 2:
         names = Lettering(best.order, letters=True)
     most = (
@@ -172,7 +181,7 @@ def plot_search(best: Best, compared: pd.DataFrame, ax: Axes | None = None) -> A
     ax = names.axes(ax, max(3.2, _tree_inches(names, n)) + _BESIDE, 1.4 + _ROW * height)
 
     rows = _rows(shown)
-    squeeze = (panel_size(ax)[0] - _BESIDE) / _tree_inches(names, n)
+    squeeze = _room_for_tree(ax) / _tree_inches(names, n)
     _draw_tree(ax, best, rows, names, points=8.5 * float(np.clip(squeeze, 0.5, 1)))
     places: dict[Any, int] = {leaf: rows[leaf] for leaf in shown}
     places |= {name: row for row, name in enumerate(extras, start=len(shown))}
@@ -197,8 +206,11 @@ def plot_search(best: Best, compared: pd.DataFrame, ax: Axes | None = None) -> A
     ]
     _draw_cells(ax, -0.5, headings, va="bottom", style="italic")
     write(ax.set_title("", loc="left", size=10, pad=28), _title(best, compared, len(leaves) - len(shown)))
-    ax.set(xlim=(-0.3, n + 0.8), ylim=(height - 0.5, -0.5), yticks=[], xlabel="tasks trained")
+    share = _room_for_tree(ax) / (_room_for_tree(ax) + _BESIDE)
+    ax.set(xlim=(-0.3, (n + 1.1) / share - 0.3), ylim=(height - 0.5, -0.5), yticks=[])
     ax.set_xticks(range(0, n + 1, 1 + n // 25))
+    ax.set_xlabel("tasks trained", x=share / 2)
+    ax.spines["bottom"].set_bounds(0, n)
     ax.spines[["left", "top", "right"]].set_visible(False)
     names.key(ax)
     return ax
