@@ -190,7 +190,6 @@ website:
           - widgets/gratings.ipynb
           - widgets/distances.ipynb
           - widgets/playground.ipynb
-          - widgets/graph_view.ipynb
           - widgets/live.ipynb
       - section: Command line
         contents:

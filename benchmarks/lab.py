@@ -52,11 +52,13 @@ def jupyterlab(root: Path) -> Iterator[str]:
             file.parent.mkdir(parents=True)
             file.write_text(json.dumps(values))
         token = secrets.token_hex()
-        environment = {name: value for name, value in os.environ.items() if name != "MPLBACKEND"}
+        headless = ("MPLBACKEND", "TQDM_DISABLE")
+        environment = {name: value for name, value in os.environ.items() if name not in headless}
         environment |= {"JUPYTER_CONFIG_DIR": scratch, "JUPYTER_RUNTIME_DIR": scratch, "JUPYTER_TOKEN": token}
         flags = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", "--expose-app-in-browser"]
-        command = [sys.executable, "-m", "jupyterlab", *flags, *_NO_UPDATE_CHECKS]
-        with subprocess.Popen(command, cwd=root, env=environment, stdout=log, stderr=log) as server:
+        flags.append(f"--NotebookNotary.data_dir={scratch}")  # where it notes which notebooks are trusted
+        launch = [sys.executable, "-m", "jupyterlab", *flags, *_NO_UPDATE_CHECKS]
+        with subprocess.Popen(launch, cwd=root, env=environment, stdout=log, stderr=log) as server:
             try:
                 deadline = time.monotonic() + 120
                 while not (started := list(Path(scratch).glob("jpserver-*-open.html"))):
@@ -76,17 +78,39 @@ def write_notebook(path: Path, *cells: str) -> None:
     )
 
 
-def run_notebook(page: Page, address: str) -> None:
-    "Opens the notebook and runs all its cells."
+def command(page: Page, name: str, **arguments: str) -> None:
+    "Runs one of JupyterLab's commands, and waits for it."
+    page.evaluate("async (given) => { await jupyterapp.commands.execute(...given) }", [name, arguments])
+
+
+def open_notebook(page: Page, address: str) -> None:
     page.goto(address)
     page.wait_for_function(
         "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'"
     )
-    page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
 
 
-def run_cell(page: Page, index: int) -> Locator:
-    "Runs one cell again, and returns its output."
-    page.evaluate(f"jupyterapp.shell.currentWidget.content.activeCellIndex = {index}")
-    page.evaluate("jupyterapp.commands.execute('notebook:run-cell')")
+def run_notebook(page: Page, address: str) -> None:
+    "Opens the notebook and runs all its cells."
+    open_notebook(page, address)
+    command(page, "notebook:run-all-cells")
+
+
+def output(page: Page, index: int) -> Locator:
     return page.locator(".jp-Notebook .jp-CodeCell").nth(index).locator(".jp-OutputArea")
+
+
+def run_cell(page: Page, index: int, source: str | None = None) -> Locator:
+    "Runs one cell again, with this `source` if one is given, and returns its output."
+    page.evaluate(f"jupyterapp.shell.currentWidget.content.activeCellIndex = {index}")
+    if source is not None:
+        cell = "jupyterapp.shell.currentWidget.content.activeCell"
+        page.evaluate(f"source => {cell}.model.sharedModel.setSource(source)", source)
+    command(page, "notebook:run-cell")
+    return output(page, index)
+
+
+def centre(element: Locator) -> tuple[float, float]:
+    "Where to put the mouse to point at this element."
+    box = element.bounding_box()
+    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2

@@ -260,13 +260,13 @@ def test_plans_and_widgets_are_in_the_learners_metric(learner, tasks, name):
     assert (row["forgetting"], row[f"average_{name}"]) == approx((run.forgetting, run.average))
     falls = plan.predict(permutations(plan.order)).set_index("order").forgetting.to_dict()
     better = sum(fall < falls[run.order] - 1e-6 for fall in falls.values())
-    readout = playground._readout.value
+    readout = str(playground._view.scene["facts"])
     assert f"{better} of all 6" in readout and "lower is better" in readout and "accuracy" not in readout
 
     explorer = distance_explorer(learner, tasks, n_jobs=1)
     for measure in ("curvature", "transfer", "cka", "gradient"):
         explorer.measure.value = measure
-        assert not explorer._error.value and np.isfinite(explorer.value.length)
+        assert not explorer._view.scene["error"] and np.isfinite(explorer.value.length)
 
 
 def test_the_playground_refuses_a_plan_in_another_metric():

@@ -1,11 +1,27 @@
-"""The widgets in a real JupyterLab: run a notebook, move the controls, and check what changed."""
+"""The widgets and the progress bar in a real JupyterLab. The tests share one page and one kernel."""
 
+import json
 import re
+from pathlib import Path
 
+import nbformat
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from benchmarks.lab import CHROMIUM, browser_page, jupyterlab, run_cell, run_notebook, write_notebook
+from benchmarks.lab import (
+    CHROMIUM,
+    browser_page,
+    centre,
+    command,
+    jupyterlab,
+    open_notebook,
+    output,
+    run_cell,
+    run_notebook,
+    write_notebook,
+)
+from taskorder.base.task_styles import task_colours
 
 pytestmark = [
     pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH"),
@@ -13,106 +29,369 @@ pytestmark = [
 ]
 expect.set_options(timeout=40_000)
 
-SETUP = """
-import gc, matplotlib.figure, matplotlib.pyplot as plt, pandas as pd
+WIDE = {"width": 1500, "height": 1300}
+LONG = ["reviews of kitchen goods, collected 2019", "reviews of kitchen goods, collected 2020"]
+ODD = ["手写数字识别", "猫と犬の分類", *LONG, r"$a$ \(b\)", "</script><img src=x>"]
+SETUP = f"""
+import io, json, time, matplotlib.pyplot as plt, numpy as np, pandas as pd
 import taskorder as to
 from taskorder.widgets import distance_explorer, grating_explorer, order_playground
-names = ["a", "b", "<i>c</i>", "d"]
+plt.style.use("dark_background")
+names, odd = ["a", "b", "<i>c</i>", "d"], {ODD}
 directed = pd.DataFrame([[0, 1, 50, 3], [7, 0, 2, 900], [40, 6, 0, 4], [5, 80, 9, 0]], names, names)
 tasks, learner = to.grating_tasks(3, n_train=300, n_val=100), to.Learner(to.relu_net, steps=60, lr=0.02)
 """
 CELLS = [
     SETUP,
     "gratings = grating_explorer(n_train=100); gratings",
-    "print(type(gratings.value).__name__, gratings.value.mean)",
     "distances = distance_explorer({'one way': directed, 'both ways': directed + directed.T}); distances",
-    "print(distances.value)",
     "playground = order_playground(learner, tasks, plan=to.choose_order(learner, tasks, last='G0')); playground",
-    "print(playground.value, f'{to.train(learner, tasks, playground.value).forgetting:.3g}')",
-    "gc.collect(); print(sum(type(o) is matplotlib.figure.Figure for o in gc.get_objects()), plt.get_fignums())",
+    "distance_explorer(pd.DataFrame(np.arange(36).reshape(6, 6), odd, odd))",
+    "'for the tests to run code in'",
+    "'for the progress bar'",
 ]
+GRATINGS, DISTANCES, PLAYGROUND, NAMES, SPARE, BAR = range(1, 7)
 
 
 @pytest.fixture(scope="module")
-def page(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("lab")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("lab")
+
+
+@pytest.fixture(scope="module")
+def address(folder):
     write_notebook(folder / "widgets.ipynb", *CELLS)
-    with jupyterlab(folder) as address, browser_page() as page:
+    with jupyterlab(folder) as address:
+        yield address
+
+
+@pytest.fixture(scope="module")
+def shared_page(address):
+    with browser_page() as page:
         run_notebook(page, address.format("widgets.ipynb"))
-        expect(page.locator("img.widget-image")).to_have_count(3)
+        expect(page.locator(".taskorder-live:visible")).to_have_count(4)
         yield page
 
 
-def panel(page, cell):
-    return page.locator(".jp-Notebook .jp-CodeCell").nth(cell).locator(".jp-OutputArea")
+@pytest.fixture
+def page(shared_page):
+    errors = []
+
+    def note(error):
+        errors.append(error.stack)
+
+    shared_page.on("pageerror", note)
+    yield shared_page
+    shared_page.remove_listener("pageerror", note)
+    # anywidget loads the views' scripts from blobs.
+    assert [stack for stack in errors if "blob:" in stack or "createView" in stack] == []
 
 
-def redraws(widget, act):
-    """Acts, and waits for the widget's one picture to be replaced."""
-    picture = widget.locator("img")
-    before = picture.get_attribute("src")
-    act()
-    expect(picture).not_to_have_attribute("src", before)
-    expect(picture).to_have_count(1)
+def view(page, cell):
+    shown = output(page, cell).locator(".taskorder-view:visible")
+    shown.scroll_into_view_if_needed()
+    return shown
 
 
-def test_grating_sliders_change_the_picture_and_the_task(page):
-    widget = panel(page, 1)
-    for slider in widget.get_by_role("slider").all():
-        redraws(widget, lambda slider=slider: slider.press("ArrowRight"))
-    expect(widget).to_contain_text("μ = (0.55, 3.05), b = (0.66, 0.75)")
-    expect(run_cell(page, 2)).to_contain_text("GratingTask (0.55, 3.05)")
+def value(page, expression):
+    """What the kernel holds now."""
+    return json.loads(run_cell(page, SPARE, f"print(json.dumps({expression}))").inner_text())
 
 
-def test_distance_controls_solve_the_path_again(page):
-    widget = panel(page, 3)
+def reset_distances(page):
+    source = """
+for box in distances.kept.values(): box.value = True
+for name in "measure goal first last task other".split(): getattr(distances, name).index = 0
+"""
+    run_cell(page, SPARE, source)
+    expect(view(page, DISTANCES)).to_contain_text("length: 956, longer than 95.8% of all 24 paths")
+    expect(view(page, DISTANCES)).to_contain_text("Click a task")
+    return view(page, DISTANCES)
+
+
+def node(graph, name):
+    return graph.get_by_role("button", name=f"task {name}", exact=True)
+
+
+def drag(page, start, end):
+    page.mouse.move(*start)
+    page.mouse.down()
+    page.mouse.move(*end, steps=4)
+    page.mouse.up()
+
+
+def rows(*patterns):
+    return [re.compile(pattern.replace(" ", r"\s*")) for pattern in patterns]
+
+
+def test_dragging_the_mean_and_the_boundary_changes_the_task(page):
+    widget = view(page, GRATINGS)
+    mean, boundary = (widget.get_by_role("button", name=f"move the {name}") for name in ("mean", "boundary"))
+    unit = (
+        centre(widget.get_by_text("4", exact=True).first)[1]
+        - centre(widget.get_by_text("6", exact=True).first)[1]
+    )
+    x, y = centre(mean)
+    drag(page, (x, y), (x + unit / 2, y - unit))
+    x, y = centre(mean)
+    drag(page, centre(boundary), (x, y - 60))
+    expect(widget).to_contain_text("μ = (1.50, 5.00), b = (0.02, 1.00)")
+    expect(output(page, GRATINGS).locator(".widget-readout")).to_have_text(["1.50", "5.00", "0.00", "1.55"])
+    assert value(page, "list(gratings.value.parameters)") == pytest.approx(
+        [1.5, 5, np.cos(1.55), np.sin(1.55)]
+    )
+
+    mean.press("ArrowLeft")
+    page.keyboard.press("ArrowDown")
+    boundary.press("ArrowRight")
+    expect(output(page, GRATINGS).locator(".widget-readout")).to_have_text(["1.45", "4.95", "0.00", "1.60"])
+    output(page, GRATINGS).get_by_role("slider").first.press("ArrowRight")
+    expect(widget).to_contain_text("μ = (1.50, 4.95)")
+
+
+@pytest.mark.parametrize("options", ["", "through='origin', size=8, span=2, seed=3"])
+def test_the_browser_draws_the_tasks_own_examples(page, options):
+    source = f"other = grating_explorer(n_train=100, n_val=1, {options}); other.frequency.value = 0.5; other"
+    widget = run_cell(page, BAR, source).locator(".taskorder-live")
+    pixels = "canvas => [...canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height).data]"
+    images, labels = map(np.array, value(page, "[each.tolist() for each in other.value.train]"))
+    for label in (0, 1):
+        drawn = widget.get_by_label(f"an example of class {label}").nth(5).evaluate(pixels)[::4]
+        assert np.array(drawn) / 127.5 - 1 == pytest.approx(images[labels == label][5].ravel(), abs=0.01)
+        assert widget.locator(f"[data-label='{label}']").get_attribute("d").count("M") == sum(labels == label)
+    run_cell(page, BAR, "pass")
+
+
+def test_menus_solve_the_path_again(page):
+    widget = reset_distances(page)
 
     def choose(menu, option):
-        redraws(widget, lambda: widget.get_by_label(menu, exact=True).select_option(label=option))
+        output(page, DISTANCES).get_by_label(menu, exact=True).select_option(label=option)
 
     expect(widget).to_contain_text("order: a → <i>c</i> → b → d")
-    expect(widget).to_contain_text("length: 956, longer than 95.8% of all 24 paths")
     choose("path", "min")
     expect(widget).to_contain_text("a → b → <i>c</i> → d")
     choose("pin first", "d")
     expect(widget).to_contain_text("d → a → b → <i>c</i>")
-    redraws(widget, widget.get_by_label("b", exact=True).uncheck)
+    output(page, DISTANCES).get_by_role("checkbox").nth(1).uncheck()
     expect(widget).to_contain_text("length: 49, longer than 0.0% of all 2 paths")
     choose("inspect", "a")
     choose("edge to", "d")
-    expect(widget.locator("tbody tr")).to_have_text([re.compile(r"d\s+3\s+5")])
+    expect(widget.locator("tbody tr")).to_have_text(rows("d 3 5"))
     choose("measure", "both ways")
-    expect(widget.locator("tbody tr")).to_have_text([re.compile(r"d\s+8\s+8")])
-    expect(run_cell(page, 4)).to_contain_text("Route(d → a → <i>c</i>, length=98, optimal=True)")
+    expect(widget.locator("tbody tr")).to_have_text(rows("d 8 8"))
+    assert value(page, "repr(distances.value)") == "Route(d → a → <i>c</i>, length=98, optimal=True)"
 
-    widget.get_by_label("pin last").select_option(label="d")
+    choose("pin last", "d")
     expect(widget.get_by_role("alert")).to_contain_text("contradict")
-    widget.get_by_label("pin last").select_option(label="–")
+    choose("pin last", "–")
     expect(widget.get_by_role("alert")).to_have_count(0)
-    redraws(widget, widget.get_by_role("button", name="New random path").click)
+    output(page, DISTANCES).get_by_role("button", name="New random path").click()
     expect(widget.locator("strong")).to_have_text("random path")
 
 
-def test_playground_predicts_then_trains(page):
-    widget = panel(page, 5)
-    predicted = widget.get_by_text("predicted:")
-    before = predicted.inner_text()
-    widget.get_by_label("order", exact=True).select_option(label="G2")
-    redraws(widget, widget.get_by_role("button", name="Earlier").click)
-    expect(widget.locator("strong")).to_have_text("G0 → G2 → G1")
+def test_pointing_reads_both_ways_and_lights_both_pictures(page):
+    widget = reset_distances(page)
+    graph, heat_map = widget.get_by_label("distance graph"), widget.get_by_label("heat map")
+    node(widget, "b").hover()
+    expect(widget.locator("tbody tr")).to_have_text(rows("a 7 1", "<i>c</i> 2 6", "d 900 80"))
+    expect(graph.locator(".lit polyline")).to_have_count(6)
+    expect(heat_map.locator(".ring")).to_have_count(2)
+
+    cells = heat_map.locator(".cells rect")  # by rows, without the diagonal
+    page.mouse.move(*centre(cells.nth(5)))
+    expect(widget.locator("tr")).to_have_text(rows("b from it to it", "d 900 80"))
+    rings = [centre(ring) for ring in graph.locator(".ring").all()]
+    assert np.allclose(rings, [centre(node(widget, name)) for name in "bd"], atol=1)
+
+    # The path's first step is from a to c.
+    page.mouse.move(*centre(graph.locator(".path path").first))
+    expect(widget.locator("tr")).to_have_text(rows("a from it to it", "<i>c</i> 50 40"))
+    rings = [centre(ring) for ring in heat_map.locator(".ring").all()]
+    assert np.allclose(rings, [centre(cells.nth(index)) for index in (1, 6)], atol=1)
+    page.mouse.down()
+    page.mouse.up()
+    expect(output(page, DISTANCES).get_by_label("edge to")).to_have_value("<i>c</i>")
+    assert value(page, "[distances.task.value, distances.other.value]") == ["a", "<i>c</i>"]
+
+
+def test_a_task_is_pinned_and_dropped_in_the_graph(page):
+    widget = reset_distances(page)
+    node(widget, "d").click()
+    widget.get_by_role("button", name="Pin first").click()
+    expect(widget).to_contain_text("order: d → b → a → <i>c</i>")
+    node(widget, "b").click()
+    widget.get_by_role("button", name="Drop").click()
+    expect(widget).to_contain_text("order: d → a → <i>c</i>")
+    expect(output(page, DISTANCES).get_by_role("checkbox").nth(1)).not_to_be_checked()
+    assert value(page, "[distances.first.value, distances.value.length]") == ["d", 55]
+
+    # By the keyboard alone: select d, and drop it, which clears its pin.
+    node(widget, "b").focus()
+    for key in ["ArrowRight", "ArrowRight", "Enter", "Tab", "Tab", "Tab", "Enter"]:
+        page.keyboard.press(key)
+    expect(widget).to_contain_text("length: 50,")
+    expect(widget.get_by_role("button", name="Keep")).to_be_focused()
+    assert value(page, "[distances.first.value, distances.value.order]") == ["", ["a", "<i>c</i>"]]
+
+
+def test_a_task_that_is_pinned_and_unticked_gives_an_error_and_no_route(page):
+    widget = reset_distances(page)
+    output(page, DISTANCES).get_by_label("pin first").select_option(label="a")
+    output(page, DISTANCES).get_by_role("checkbox").first.uncheck()
+    expect(widget.get_by_role("alert")).to_contain_text("'a' is pinned but dropped")
+    expect(widget).not_to_contain_text("order:")
+    expect(run_cell(page, SPARE, "distances.value")).to_contain_text("ValueError: 'a' is pinned but dropped")
+
+
+def test_the_check_boxes_make_one_row(page):
+    boxes = [box.bounding_box() for box in output(page, DISTANCES).get_by_role("checkbox").all()]
+    assert len(boxes) == 4 and len({box["y"] for box in boxes}) == 1
+    assert all(20 < gap < 120 for gap in np.diff([box["x"] for box in boxes]))
+
+
+def test_any_name_stays_distinct_and_stays_text(page):
+    widget, whole = view(page, NAMES), output(page, NAMES)
+    labels = widget.get_by_label("distance graph").locator("text").all_text_contents()
+    assert labels[:2] == ODD[:2] and [label[-4:] for label in labels[2:4]] == ["2019", "2020"]
+    for name in ODD:
+        expect(widget.locator(".taskorder-card")).to_contain_text(name)
+    for name in LONG:
+        expect(widget.locator(".taskorder-key")).to_contain_text(name)
+    boxes = whole.locator(".widget-checkbox label:visible").all_inner_texts()
+    assert boxes == whole.get_by_label("inspect").locator("option").all_inner_texts()[1:]
+    assert len(set(boxes)) == 6 and ODD[4] in boxes
+    expect(whole.locator("img, mjx-container, [data-mime-type$=stderr]")).to_have_count(0)
+
+
+def test_dragging_a_task_predicts_and_training_keeps_its_colour(page):
+    widget = view(page, PLAYGROUND)
+    tasks, predicted = widget.get_by_role("option"), widget.get_by_text("predicted:")
+
+    def colours():
+        curves = widget.get_by_label("scores of each task").locator("g").all()
+        return [(curve.text_content(), curve.get_attribute("stroke")) for curve in curves]
+
+    before, planned = predicted.inner_text(), colours()
+    x, y = centre(tasks.nth(1))
+    drag(page, centre(tasks.nth(2)), (x, y - 8))
+    expect(tasks).to_have_text(rows("1 G0", "2 G2", "3 G1"))
     expect(predicted).not_to_have_text(before)
-
-    redraws(widget, widget.get_by_role("button", name="Train").click)
+    output(page, PLAYGROUND).get_by_role("button", name="Train").click()
     expect(widget.locator("tbody th")).to_have_text(["planner", "try 1"])
-    expect(widget.locator(".progress-bar")).to_have_attribute("style", re.compile("width: 100%"))
+    assert colours() != planned and dict(colours()) == dict(planned) == task_colours(["G0", "G1", "G2"])
     shown = widget.locator("tbody td").last.inner_text()
-    expect(run_cell(page, 6)).to_contain_text(f"('G0', 'G2', 'G1') {shown}")
+    trained = value(page, "[playground.value, to.train(learner, tasks, playground.value).forgetting]")
+    assert trained == [["G0", "G2", "G1"], pytest.approx(float(shown), abs=0.0005)]
 
 
-def test_figures_do_not_pile_up(page):
-    widget = panel(page, 5)
-    for _ in range(3):
-        for button in ("Shuffle", "Train"):
-            widget.get_by_role("button", name=button).click()
-    # One for the gratings, one for each measure, and one for the playground.
-    expect(run_cell(page, 7)).to_have_text(re.compile(r"4 \[\]"))
+def test_the_guide_runs_on_after_a_task_is_moved_by_the_keyboard(page):
+    run_cell(page, SPARE, "playground.tasks.options = ('G0', 'G1', 'G2')")
+    tasks = view(page, PLAYGROUND).get_by_role("option")
+    expect(tasks).to_have_text(rows("G0", "G1", "G2"))
+    tasks.first.press("ArrowDown")
+    page.keyboard.press("Shift+ArrowUp")
+    expect(tasks).to_have_text(rows("G1", "G0", "G2"))
+    assert value(page, "playground.value") == ["G1", "G0", "G2"]
+    output(page, PLAYGROUND).get_by_role("button", name="Later").click()
+    expect(tasks).to_have_text(rows("G0", "G1", "G2"))
+    output(page, PLAYGROUND).get_by_role("button", name="Later").click()
+    expect(tasks).to_have_text(rows("G0", "G2", "G1"))
+
+    guide = nbformat.read(Path(__file__).parents[1] / "nbs/guides/widgets.ipynb", 4)
+    sources = [cell.source for cell in guide.cells if cell.cell_type == "code"]
+    shown = next(index for index, source in enumerate(sources) if "order_playground(" in source)
+    assert sources[shown + 1 :]
+    for source in sources[shown + 1 :]:
+        expect(run_cell(page, SPARE, source).locator("[data-mime-type$=stderr]")).to_have_count(0)
+
+
+# For each piece of text in a view: its height in pixels, how far it sticks out, and how light it is.
+TEXTS = """view => [...view.querySelectorAll('text:not(.on-handle), td, strong')].filter(e => e.textContent).map(e => {
+    const box = e.getBoundingClientRect(), frame = view.getBoundingClientRect(), style = getComputedStyle(e);
+    const matrix = e.getScreenCTM?.() ?? {a: 1, b: 0};
+    return [parseFloat(style.fontSize) * Math.hypot(matrix.a, matrix.b),
+            Math.max(frame.left - box.left, box.right - frame.right),
+            Number((e.getScreenCTM ? style.fill : style.color).match(/\\d+/)[0])];
+})"""
+
+
+def test_a_dark_theme_and_a_narrow_window_stay_readable(page):
+    reset_distances(page)
+    command(page, "apputils:change-theme", theme="JupyterLab Dark")
+    command(page, "application:toggle-left-area")
+    page.set_viewport_size({"width": 600, "height": 1300})
+    try:
+        expect(page.locator("body")).to_have_attribute("data-jp-theme-light", "false")
+        for cell in (GRATINGS, DISTANCES, PLAYGROUND, NAMES):
+            widget = view(page, cell)
+            page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+            sizes, overhangs, lightness = np.array(widget.evaluate(TEXTS)).T
+            assert len(sizes) > 8 and sizes.min() > 11.9 and overhangs.max() < 2 and lightness.min() > 200
+            assert (
+                output(page, cell).locator(".widget-vbox").evaluate("e => e.scrollWidth <= e.clientWidth + 1")
+            )
+    finally:
+        page.set_viewport_size(WIDE)
+
+    # The notebook chose matplotlib's dark style, so the still picture's text is white, and its paper must not be.
+    still = "plt.imread(io.BytesIO(distances._repr_mimebundle_()['image/png']))"
+    assert value(page, f"[{still}[0, 0].tolist(), plt.get_fignums()]") == [[0, 0, 0, 1], []]
+
+
+SEARCH = """
+def slowly(stage):
+    time.sleep(0.25)
+    stage.fit()
+best = to.train_best(learner.replace(method=slowly, steps=20), tasks, budget=3.2, n_jobs=1)
+print(best.cost)
+"""
+FAILING = """
+from taskorder.base.display import progress_bar
+with progress_bar(9, "failing", "step", True) as bar:
+    time.sleep(1.1), bar.update(), time.sleep(0.5), 1 / 0
+"""
+
+
+def test_the_progress_bar_goes_though_the_budget_is_not_spent(page):
+    watch = """() => {
+        window.bars = [];
+        const note = () => document.querySelectorAll('.jp-OutputArea progress').forEach(bar => bars.push(bar.position));
+        new MutationObserver(note).observe(document.body, {childList: true, subtree: true});
+    }"""
+    page.evaluate(watch)
+    shown = run_cell(page, BAR, SEARCH)
+    expect(shown.locator("progress, .jupyter-widgets")).to_have_count(0)
+    assert float(shown.inner_text()) < 3.15 and 0 < max(page.evaluate("bars.splice(0)")) < 1
+
+    shown = run_cell(page, SPARE, FAILING)
+    expect(shown).to_contain_text("ZeroDivisionError")
+    expect(shown.locator("progress")).to_have_count(0)
+    assert page.evaluate("bars")
+
+
+def test_a_saved_notebook_shows_its_views_without_the_kernel(page, address, folder):
+    """This ends the kernel, so it comes last."""
+    widget = reset_distances(page)
+    output(page, DISTANCES).get_by_label("path", exact=True).select_option(label="min")
+    saved = "e => e.querySelector('.taskorder-saved').textContent.includes('min path')"
+    page.wait_for_function(saved, arg=output(page, DISTANCES).element_handle())
+    command(page, "docmanager:save")
+    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
+
+    open_notebook(page, address.format("widgets.ipynb"))
+    expect(page.get_by_text("model not found")).to_have_count(4)
+    assert not re.search("model not found|Loading widget", page.locator("body").inner_text())
+    expect(page.locator(".taskorder-view:visible")).to_have_count(4)
+    expect(output(page, BAR).locator("progress")).to_have_count(0)
+    expect(widget).to_contain_text("order: a → b → <i>c</i> → d")
+    node(widget, "b").hover()
+    expect(widget.locator("tbody tr").last).to_have_text(rows("d 900 80")[0])
+    expect(view(page, NAMES)).to_contain_text(ODD[-1])
+
+    # A notebook that was changed elsewhere isn't trusted, and its scripts don't run.
+    text = (folder / "widgets.ipynb").read_text(encoding="utf-8")
+    (folder / "untrusted.ipynb").write_text(text.replace("steps=60", "steps=61"), encoding="utf-8")
+    open_notebook(page, address.format("untrusted.ipynb"))
+    expect(page.locator(".jp-OutputArea img:visible")).to_have_count(4)
+    assert not re.search("model not found|renderSaved|--paper", page.locator("body").inner_text())

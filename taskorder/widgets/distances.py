@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['DistanceExplorer', 'distance_explorer']
 
-# %% ../../nbs/widgets/distances.ipynb #3949656c
+# %% ../../nbs/widgets/distances.ipynb #096f4914
 from collections.abc import Iterable, Mapping
 from functools import cache
 from itertools import permutations
@@ -14,19 +14,23 @@ from typing import Any
 import ipywidgets
 import numpy as np
 import pandas as pd
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
 
 from ..base.arguments import whole_number
 from ..base.constraints import by_priority, precedence
-from ..base.display import arrows, html_card
+from ..base.display import PATH_COLOURS, arrows
+from ..base.graph import plot_graph
 from ..base.paths import Route, best_path, path_length
+from ..base.plots import colour_scale, plot_distances
 from ..base.shortest_path import quick_path
 from ..base.tables import distance_table
 from ..data.tasks import Task, tasks_by_name
 from ..distances.measures import MEASURES
 from ..distances.tables import distance_tables
 from ..training.learner import Learner
-from .graph_view import GraphView
-from .live import Panel
+from .live import Panel, histogram, task_setting
 
 # %% ../../nbs/widgets/distances.ipynb #530927d6
 _MOST_SOLVED = 12
@@ -66,27 +70,34 @@ def _all_lengths(table: pd.DataFrame, first: Any, last: Any) -> np.ndarray:
     paths = np.hstack([heads, middles, tails])
     return table.to_numpy()[paths[:, :-1], paths[:, 1:]].sum(axis=1)
 
-# %% ../../nbs/widgets/distances.ipynb #66b617e1
-def _both_ways(table: pd.DataFrame, picked: list[int]) -> pd.DataFrame:
-    "The distances from and to the first task picked: those of the second, or of all others if there is no second."
-    task = picked[0]
-    others = picked[1:] or [other for other in range(len(table)) if other != task]
-    name = table.index.tolist()[task]
-    columns = {f"from {name}": table.iloc[task, others], f"to {name}": table.iloc[others, task]}
-    return pd.DataFrame(columns).rename_axis(None)
-
-
-def _describe(route: Route, lengths: np.ndarray, tables: dict[str, pd.DataFrame]) -> str:
+# %% ../../nbs/widgets/distances.ipynb #39dffca3
+def _describe(route: Route, lengths: np.ndarray) -> dict[str, Any]:
     shorter = np.mean((lengths < route.length) & ~np.isclose(lengths, route.length, 1e-9, 0))
     among = f"{'a sample of' if len(route.order) > _MOST_LISTED else 'all'} {len(lengths):,} paths"
     proof = "proved best" if route.optimal else "quick search, not proved best"
     title = "random path" if route.goal == "random" else f"{route.goal} path, {proof}"
     length = f"{route.length:.4g}, longer than {shorter:.1%} of {among}"
-    return html_card(title, {"order": arrows(route.order), "length": length}, tables)
+    return {"title": title, "facts": {"order": arrows(route.order), "length": length}}
 
-# %% ../../nbs/widgets/distances.ipynb #60312187
+# %% ../../nbs/widgets/distances.ipynb #e0839002
+_RAMP = [to_hex(colour) for colour in colormaps["viridis"](np.linspace(0.15, 1, 64))]
+
+
+def _shaded(table: pd.DataFrame) -> dict[str, Any]:
+    scale = colour_scale(table)
+    distances = np.where(np.eye(len(table), dtype=bool), scale.vmin, table.to_numpy())
+    shares = np.asarray(scale(distances.ravel())).reshape(distances.shape)
+    return {
+        "distances": [[float(f"{distance:.6g}") for distance in row] for row in distances],
+        "shades": np.rint(shares.clip(0, 1) * (len(_RAMP) - 1)).astype(int).tolist(),
+        "ticks": [float(scale.inverse(share)) for share in (0, 0.5, 1)],
+        "directed": not table.equals(table.T),
+    }
+
+# %% ../../nbs/widgets/distances.ipynb #08a1b0b2
 def _menu(description: str, options: list[Any]) -> ipywidgets.Dropdown:
-    return ipywidgets.Dropdown(options=options, description=description, layout={"width": "17em"})
+    look = {"style": {"description_width": "4.5em"}, "layout": {"width": "18em"}}
+    return ipywidgets.Dropdown(options=options, description=description, **look)
 
 
 def _chosen(menu: ipywidgets.Dropdown) -> Any:
@@ -94,55 +105,105 @@ def _chosen(menu: ipywidgets.Dropdown) -> Any:
     return None if menu.value == "" else menu.value
 
 
-def _check_box(name: str) -> ipywidgets.Checkbox:
-    text = name.replace("$", r"\$")  # or JupyterLab reads it as maths
-    width = f"{min(len(name), 24) + 7}ch"
-    return ipywidgets.Checkbox(True, description=text, indent=False, layout={"width": width})
+def _position(menu: ipywidgets.Dropdown) -> int | None:
+    "The chosen task's position in the table, or `None`."
+    # A menu's index may still be the old one when its value announces a change.
+    return None if _chosen(menu) is None else [name for _, name in menu.options].index(menu.value) - 1
 
-# %% ../../nbs/widgets/distances.ipynb #c3aef42f
+
+def _check_box(name: str, label: str) -> ipywidgets.Checkbox:
+    text = label.replace("\\", "\\\\").replace("$", r"\$")  # or JupyterLab reads it as maths
+    return ipywidgets.Checkbox(True, description=text, tooltip=name, indent=False)
+
+# %% ../../nbs/widgets/distances.ipynb #27d2731e
 class DistanceExplorer(Panel):
     "The widget that `distance_explorer` returns. All `tables` have the same tasks in the same order."
 
     def __init__(self, tables: Mapping[str, pd.DataFrame], seed: int) -> None:
         super().__init__()
         self._tables = dict(tables)
-        self._views = {measure: GraphView(table, measure) for measure, table in tables.items()}
         self._names = next(iter(tables.values())).index.tolist()
         self._rng = np.random.default_rng(seed)
         self._priority = self._rng.random(len(self._names))
+        setting = task_setting(self._names)
+        setting |= {"ramp": _RAMP, "measures": {name: _shaded(table) for name, table in tables.items()}}
 
         self.measure = _menu("measure", list(tables))
         self.goal = _menu("path", ["max", "min", "random"])
-        choices = [("–", ""), *((str(name), name) for name in self._names)]
-        task_menus = [_menu(text, choices) for text in ("pin first", "pin last", "inspect", "edge to")]
+        labelled = list(zip(setting["labels"][0], self._names, strict=True))
+        task_menus = [
+            _menu(text, [("–", ""), *labelled]) for text in ("pin first", "pin last", "inspect", "edge to")
+        ]
         self.first, self.last, self.task, self.other = task_menus
-        self.kept = {name: _check_box(str(name)) for name in self._names}
+        self.kept = {name: _check_box(str(name), label) for label, name in labelled}
         again = ipywidgets.Button(description="New random path")
-        again.on_click(self._handler(self._show_random))
-        rows = [[self.measure, self.goal, again], task_menus, [ipywidgets.Label("keep"), *self.kept.values()]]
-        self._assemble(rows, [self.measure, self.goal, *task_menus, *self.kept.values()])
+        again.on_click(lambda _: self._update(self._show_random))
+        keep = ipywidgets.Label("keep", layout={"margin": "2px 10px 2px 28px"})
+        rows = [[self.measure, self.goal, again], task_menus, [keep, *self.kept.values()]]
+        self._assemble(
+            "distances.js", setting, rows, [self.measure, self.goal, *task_menus, *self.kept.values()]
+        )
 
     @property
     def value(self) -> Route:
-        "The path on show."
-        return self._route
+        "The path on show. Reading it raises a `ValueError` if the controls allow no path."
+        keep = np.array([box.value for box in self.kept.values()])
+        table = self._tables[self.measure.value].loc[keep, keep]
+        return _find_route(
+            table, self.goal.value, _chosen(self.first), _chosen(self.last), self._priority[keep]
+        )
 
     def _show_random(self) -> None:
         self._priority = self._rng.random(len(self._names))
         self.goal.value = "random"
 
-    def _redraw(self) -> None:
-        measure = self.measure.value
-        table = self._tables[measure]
-        keep = np.array([box.value for box in self.kept.values()])
-        pins = _chosen(self.first), _chosen(self.last)
-        route = self._route = _find_route(table.loc[keep, keep], self.goal.value, *pins, self._priority[keep])
-        lengths = _all_lengths(route.distances, *pins)
-        inspected = dict.fromkeys(name for name in (self.task.value, self.other.value) if name != "")
-        path, picked = ([self._names.index(name) for name in names] for names in (route.order, inspected))
-        self._picture.value = self._views[measure].frame(path, route.goal, lengths, picked)
-        distances = {measure: _both_ways(table, picked)} if picked else {}
-        self._readout.value = _describe(route, lengths, distances)
+    def _on_pick(self, tasks: list[int]) -> None:
+        self.task.index, self.other.index = [*(task + 1 for task in tasks), 0, 0][:2]
+
+    def _on_pin(self, task: int, end: str) -> None:
+        menu = {"first": self.first, "last": self.last}[end]
+        was_pinned = _position(menu) == task
+        self._unpin(task)
+        if not was_pinned:
+            menu.index = task + 1
+            self.kept[self._names[task]].value = True
+
+    def _on_keep(self, task: int) -> None:
+        box = self.kept[self._names[task]]
+        box.value = not box.value
+        if not box.value:
+            self._unpin(task)
+
+    def _unpin(self, task: int) -> None:
+        for menu in (self.first, self.last):
+            if _position(menu) == task:
+                menu.index = 0
+
+    def _state(self) -> dict[str, Any]:
+        picked = dict.fromkeys(map(_position, (self.task, self.other)))
+        return {
+            "measure": self.measure.value,
+            "colour": PATH_COLOURS[self.goal.value],
+            "kept": [box.value for box in self.kept.values()],
+            "first": _position(self.first),
+            "last": _position(self.last),
+            "picked": [task for task in picked if task is not None],
+        }
+
+    def _result(self) -> dict[str, Any]:
+        route = self.value
+        lengths = _all_lengths(route.distances, _chosen(self.first), _chosen(self.last))
+        path = [self._names.index(name) for name in route.order]
+        drawn = {"path": path, "length": float(route.length), "lengths": histogram(lengths, route.length)}
+        return drawn | _describe(route, lengths)
+
+    def _draw_still(self, figure: Figure) -> None:
+        figure.set_size_inches(10, 4.2)
+        left, right = figure.subplots(1, 2)
+        table = self._tables[self.measure.value]
+        order = [self._names[task] for task in self._view.scene.get("path", [])]
+        plot_graph(table, order, label=None, colour=PATH_COLOURS[self.goal.value], ax=left)
+        plot_distances(table, label=self.measure.value, ax=right)
 
 # %% ../../nbs/widgets/distances.ipynb #c47e501e
 _MOST_DRAWN = 40
@@ -163,7 +224,7 @@ def _aligned(tables: Mapping[Any, Any]) -> dict[str, pd.DataFrame]:
     _check_size(len(names))
     return {measure: table.reindex(index=names, columns=names) for measure, table in checked.items()}
 
-# %% ../../nbs/widgets/distances.ipynb #2940b0b2
+# %% ../../nbs/widgets/distances.ipynb #934b45a0
 def distance_explorer(
     source: Any,
     tasks: Iterable[Task] | None = None,
@@ -183,8 +244,9 @@ def distance_explorer(
         **options: Further arguments for `distance_tables`, if `source` is a learner.
 
     Returns:
-        The widget. Its `value` is the `Route` on show. Its menus are `measure`, `goal`, `first`, `last`, `task`
-        and `other`, and `kept` holds a check box for each task, by name.
+        The widget. Its `value` is the `Route` on show, and raises a `ValueError` if the controls allow no path.
+        Its menus are `measure`, `goal`, `first`, `last`, `task` and `other`, and `kept` holds a check box for
+        each task, by name.
 
     Example:
         >>> explorer = to.widgets.distance_explorer([[0, 1, 5], [1, 0, 2], [5, 2, 0]])

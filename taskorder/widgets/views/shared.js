@@ -1,0 +1,240 @@
+// What every view uses: elements, labels, axes, dragging, and the two ways to be shown.
+// One view's file follows this one, and defines `createView(root, setting, kernel)`. That returns a function which
+// draws a scene at a width. `kernel.send(action)` asks Python for the next scene, if `kernel.live`.
+
+const FONT_SIZE = 12;
+const GAP = 20;
+
+// Elements. A child that is a string becomes a text node, so a task's name is never read as HTML.
+
+function filled(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (value != null) element.setAttribute(name, value);
+  }
+  element.append(...children.flat(Infinity).filter((child) => child != null && child !== false));
+  return element;
+}
+
+function html(tag, attributes = {}, ...children) {
+  return filled(document.createElement(tag), attributes, children);
+}
+
+function svg(tag, attributes = {}, ...children) {
+  return filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+function text(x, y, anchor, words, attributes = {}) {
+  return svg("text", { x, y, "text-anchor": anchor, dy: "0.35em", ...attributes }, words);
+}
+
+function line(x1, y1, x2, y2, attributes = {}) {
+  return svg("line", { x1, y1, x2, y2, stroke: "currentColor", ...attributes });
+}
+
+function picture(label, width, height, ...children) {
+  return svg("svg", { role: "group", "aria-label": label, width, height }, children);
+}
+
+function column(width, ...children) {
+  return html("div", { style: `width: ${width}px` }, children);
+}
+
+function row(...children) {
+  return html("div", { class: "taskorder-row" }, children);
+}
+
+function caption(words) {
+  return html("div", { class: "taskorder-caption" }, words);
+}
+
+function swatch(colour) {
+  return html("span", { class: "taskorder-swatch", style: `background: ${colour}` });
+}
+
+function table(headings, rows) {
+  const head = html("tr", {}, headings.map((heading) => html("th", { scope: "col" }, heading)));
+  const body = rows.map(([name, ...cells]) =>
+    html("tr", {}, html("th", { scope: "row" }, name), cells.map((cell) => html("td", {}, cell))),
+  );
+  return html("table", {}, html("thead", {}, head), html("tbody", {}, body));
+}
+
+function card(title, facts) {
+  const lines = Object.entries(facts).map(([name, fact]) => html("div", {}, `${name}: ${fact}`));
+  return html("div", { class: "taskorder-card" }, html("strong", {}, title), lines);
+}
+
+// Sizes and labels. Pictures are drawn at the width that there is, so their text never shrinks.
+
+function columnWidth(width) {
+  return Math.floor(Math.min(500, width >= 640 ? (width - GAP) / 2 : width));
+}
+
+const ruler = document.createElement("canvas").getContext("2d");
+
+function widest(labels, root) {
+  ruler.font = `${FONT_SIZE}px ${getComputedStyle(root).fontFamily}`;
+  return Math.max(...labels.map((label) => ruler.measureText(label).width));
+}
+
+function clamp(value, low, high) {
+  return Math.min(high, Math.max(low, value));
+}
+
+function digits(value, count = 4) {
+  return String(Number(value.toPrecision(count))).replace(/^-/, "−");
+}
+
+// Axes.
+
+function scale(low, high, from, to) {
+  const place = (value) => from + ((value - low) / (high - low)) * (to - from);
+  const invert = (pixel) => low + ((pixel - from) / (to - from)) * (high - low);
+  return Object.assign(place, { low, high, from, to, invert });
+}
+
+function ticks({ low, high, from, to }, spacing, smallest = 0) {
+  const rough = Math.max(smallest, (high - low) / Math.max(2, Math.abs(to - from) / spacing));
+  const power = 10 ** Math.floor(Math.log10(rough));
+  const step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough * 0.999);
+  const first = Math.ceil(low / step);
+  return Array.from({ length: Math.floor(high / step) - first + 1 }, (_, index) => (first + index) * step);
+}
+
+function bottomAxis(x, y, title, values = ticks(x, 70)) {
+  return [
+    line(x.from, y, x.to, y, { opacity: 0.5 }),
+    values.map((value) => [line(x(value), y, x(value), y + 4), text(x(value), y + 13, "middle", digits(value, 8))]),
+    text((x.from + x.to) / 2, y + 29, "middle", title),
+  ];
+}
+
+function leftAxis(x, y) {
+  return ticks(y, 40).map((value) => [
+    line(x.from, y(value), x.to, y(value), { opacity: 0.12 }),
+    text(x.from - 5, y(value), "end", digits(value, 8)),
+  ]);
+}
+
+function histogram({ counts, low, high }, marks, title, width) {
+  const x = scale(low, high, 14, width - 14);
+  const y = scale(0, Math.max(...counts), 70, 6);
+  const step = (x.to - x.from) / counts.length;
+  const bars = counts.map((count, index) =>
+    svg("rect", { x: x.from + index * step, y: y(count), width: step - 1, height: y.from - y(count), class: "bar" }),
+  );
+  const lines = marks.map(({ at, ...look }) => line(x(clamp(at, low, high)), 0, x(clamp(at, low, high)), y.from, look));
+  return picture(title, width, 108, bars, lines, bottomAxis(x, y.from, title));
+}
+
+// The pointer and the keyboard.
+
+function pointerIn(element, event) {
+  const box = element.getBoundingClientRect();
+  return [event.clientX - box.left, event.clientY - box.top];
+}
+
+// The root follows the pointer, because it outlives each drawing.
+function drag(root, start, move, drop) {
+  if (start.button !== 0) return;
+  const dragging = new AbortController();
+  root.setPointerCapture(start.pointerId);
+  root.addEventListener("pointermove", move, { signal: dragging.signal });
+  for (const ending of ["pointerup", "pointercancel"]) {
+    const end = () => {
+      dragging.abort();
+      drop();
+    };
+    root.addEventListener(ending, end, { signal: dragging.signal });
+  }
+}
+
+// A handler for these keys. JupyterLab keeps its shortcuts on all others.
+function keys(actions) {
+  return (event) => {
+    if (!Object.hasOwn(actions, event.key) || event.ctrlKey || event.metaKey) return;
+    if (event.key === "Enter" && event.shiftKey) return;
+    event.preventDefault();
+    event.stopPropagation();
+    actions[event.key](event);
+  };
+}
+
+function focusOn(root, name) {
+  root.querySelector(`[data-focus="${name}"]`)?.focus({ preventScroll: true });
+}
+
+// Replaces what `part` shows. The element with the same `data-focus` as before keeps the focus.
+function redraw(part, ...children) {
+  const focused = part.contains(document.activeElement) && document.activeElement.dataset.focus;
+  part.replaceChildren(...children.flat().filter(Boolean));
+  if (focused) focusOn(part, focused);
+}
+
+// Showing a view.
+
+function mount(parent, setting, scene, kernel) {
+  const error = html("div", { class: "taskorder-error" });
+  const root = html("div");
+  const frame = html("div", { class: "taskorder-view mathjax_ignore tex2jax_ignore" }, error, root);
+  parent.append(frame);
+  const draw = createView(root, setting, kernel);
+  let width = 0;
+
+  function paint() {
+    error.replaceChildren(...(scene.error ? [html("div", { role: "alert" }, scene.error)] : []));
+    if (width) draw(scene, width);
+  }
+
+  // A hidden view has no width, and isn't drawn.
+  const observer = new ResizeObserver(() =>
+    requestAnimationFrame(() => {
+      if (frame.clientWidth === width) return;
+      width = frame.clientWidth;
+      paint();
+    }),
+  );
+  observer.observe(frame);
+
+  function show(next) {
+    scene = structuredClone(next); // a view changes its scene at once, ahead of the kernel's answer
+    paint();
+    frame.dataset.turn = scene.turn;
+  }
+
+  show(scene);
+  return { frame, show, close: () => observer.disconnect() };
+}
+
+// anywidget calls this.
+function render({ model, el }) {
+  let asked = 0;
+  let saving;
+  function send(action) {
+    asked = Math.max(asked, model.get("scene").answered) + 1;
+    model.send({ asked, action });
+  }
+  const view = mount(el, model.get("setting"), model.get("scene"), { live: true, send });
+  view.frame.classList.add("taskorder-live");
+  model.on("change:scene", () => {
+    // The answer to an earlier action would undo the later ones.
+    if (model.get("scene").answered < asked) return;
+    view.show(model.get("scene"));
+    clearTimeout(saving);
+    saving = setTimeout(() => model.send({ settled: true }), 400);
+  });
+  return () => {
+    clearTimeout(saving);
+    view.close();
+  };
+}
+
+// The saved copy calls this. It stays empty in a viewer where the style sheet couldn't hide the output before it.
+function renderSaved(script, setting, scene) {
+  const output = script.closest(".jp-OutputArea-child, .cell-output-display");
+  if (!output) return;
+  output.classList.add("taskorder-saved");
+  const view = mount(script.parentElement, setting, scene, { live: false, send() {} });
+  view.frame.append(caption("This is a saved view. Run its cell in JupyterLab for all the controls."));
+}
