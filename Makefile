@@ -68,12 +68,15 @@ QUARTO = $(if $(shell command -v quarto),,$(QUARTO_ENV))
 
 docs: $(INSTALLED) $(QUARTO)
 	rm -rf _proc  # its cache misses changes to the hook and to what the reference lists
+	$(BIN)/python nbs/_sidebar.py
 	$(WITH_QUARTO) $(BIN)/nbdev-docs
 
 readme: $(INSTALLED) $(QUARTO)
 	$(BIN)/python -c 'from nbdev.quarto import refresh_quarto_yml; refresh_quarto_yml()'
+	rm -f _proc/index.ipynb  # its figures come from the result files, which the cache doesn't watch
 	$(WITH_QUARTO) $(BIN)/nbdev-readme
-	sed -i.bak -E 's#\]\((\./)?([a-z]+)/([^)]*\.ipynb)#](nbs/\2/\3#g' README.md && rm README.md.bak
+	@# A name's link to the site would be dead here, and a link to a notebook needs its folder.
+	sed -i.bak -E 's#\[(`[^`]+`)\]\([^)]*\.html[^)]*\)#\1#g; s#\]\((\./)?([^):]*\.ipynb)#](nbs/\2#g' README.md && rm README.md.bak
 
 $(QUARTO_ENV):
 	@command -v micromamba >/dev/null || { echo "Install Quarto (quarto.org) or micromamba, then try again."; exit 1; }

@@ -88,7 +88,7 @@ def _audited(
         runs.assign(order=written_orders(runs["order"])).to_csv(path, index=False)
         raise ValueError(f"{error} The runs are saved in {path}, for audit_runs.") from None
 
-# %% ../../nbs/auditing/audits.ipynb #2c6d2e28
+# %% ../../nbs/auditing/audits.ipynb #c3a8c717
 @overload
 def audit(learner: Learner | External, tasks: Iterable[Any], order: Any = None, **options: Any) -> Audit: ...
 @overload
@@ -114,8 +114,8 @@ def audit(
         tasks: Two or more tasks, or their names for an `External`.
         order: Your own order of their names, to compare with the random ones.
         n_orders: How many distinct orders to train, yours among them. If there are fewer, all are trained.
-        n_seeds: How many seeds each order is trained with.
-        seed: Decides which orders and seeds are drawn.
+        n_seeds: How many seeds each order is trained with, at least 2. All orders get the same ones.
+        seed: Decides which orders and seeds are drawn. It is not itself one of the runs' seeds.
         metric: What to test: "forgetting", the default, or "average" for the final score. For an `External` that
             returns final numbers, it is the name of one.
         higher_is_better: The direction of such a number, unless its name tells.

@@ -88,7 +88,7 @@ def _check_comparable(audits: dict[str, Audit]) -> None:
             stacklevel=5,
         )
 
-# %% ../../nbs/auditing/rankings.ipynb #b600523c
+# %% ../../nbs/auditing/rankings.ipynb #a2ff6b89
 @dataclass(frozen=True, repr=False, eq=False)
 class _RankingStatistics:
     audits: dict[str, Audit]
@@ -161,7 +161,10 @@ class _RankingStatistics:
 
     @cached_property
     def pairs(self) -> pd.DataFrame:
-        "For each pair, the lead and its test, and whether it depends on the order or is reversed by one."
+        """A row for each pair of learners. `lead` is that of the better mean, with its test `lead_p_value` and
+        its 95% interval from `lead_low` to `lead_high`. `p_value` tests whether the lead depends on the order.
+        `orders_reversed` counts the orders on which the other is ahead, `reversal_p_value` tests whether each
+        is truly ahead on some order, and `changes_with_order` says whether that is significant."""
         return _compare_pairs(
             {name: self._designs[name] for name in self.by_order}, self._scale.sign, self._common
         )

@@ -57,7 +57,7 @@ def _standing(
         rows[f"share of orders that {worse}"] = share_beaten(tested, tested.orders.index(order), scale.sign)
     return rows
 
-# %% ../../nbs/auditing/reports.ipynb #b1009fc3
+# %% ../../nbs/auditing/reports.ipynb #19800e83
 @dataclass(frozen=True, repr=False, eq=False)
 class _OrderStatistics:
     runs: pd.DataFrame
@@ -86,7 +86,8 @@ class _OrderStatistics:
 
     @cached_property
     def variance(self) -> pd.DataFrame:
-        "The shares of variance and the test of order, for each metric."
+        """A row for each metric, with the `order_share`, `seed_share` and `residual_share` of its variance, and
+        the test of order: `F`, `p_value`, `df_order` and `df_residual`."""
         rows = {metric: asdict(split_variance(design)) for metric, design in self._designs.items()}
         table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("metric")
         return table.reindex(list(dict.fromkeys([self.metric, *rows])))

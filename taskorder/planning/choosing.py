@@ -66,7 +66,7 @@ def _enforced(name: str, planner: Planner, request: Request) -> Plan:
     cost = min(meter.spent / meter.unit, meter.budget) if meter.spent else price
     return Plan(order, name, cost, choice.note, **evidence)
 
-# %% ../../nbs/planning/choosing.ipynb #c46d2555
+# %% ../../nbs/planning/choosing.ipynb #eb305676
 def choose_order(
     learner: Learner,
     tasks: Iterable[Task],
@@ -97,12 +97,12 @@ def choose_order(
             of a distance, or a function of two tasks, stands for the max path by it.
         seed: Fixes the held-out examples and all training behind the choice.
         budget: The most work, in full training runs. The default is 2 for "auto" and "rehearsal", else none.
-        first: The task to start with.
-        last: The task to end with.
+        first: The name of the task that must come first. By default any may.
+        last: The name of the task that must come last. By default any may.
         before: Pairs (a, b), each of which puts a somewhere before b.
         objective: For the methods that play orders: "forgetting", "average" (or "accuracy"), "worst", or a function
             of the final scores, as for `train_best`.
-        measure: The distance for "max_path", "min_path" and "periphery".
+        measure: The distance for "max_path" and "min_path" (by default "curvature") or "periphery" ("transfer").
         n_jobs: The number of local workers, as for `train_orders`.
         store: A folder that keeps finished work, so that the same call resumes.
         executor: A Dask `Client` or any `concurrent.futures.Executor`, in place of local workers.
@@ -110,7 +110,8 @@ def choose_order(
         weights: Each task's weight in the objective, by name. The default is 1.
         floors: The final score that a task must keep, by name.
         watch: Tasks that are scored, and count in the objective, but are never trained.
-        **options: For a method that uses a distance, `examples`, `batchnorm` and `normalize` of `distance_tables`.
+        **options: The default method takes none. One that uses a distance takes `examples`, `batchnorm` and
+            `normalize`, as for `distance_tables`.
 
     Returns:
         The `Plan`, with its `order`, its `cost` and the evidence.
