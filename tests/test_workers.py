@@ -70,6 +70,7 @@ def test_the_table_is_the_same_everywhere(where, expected, tmp_path):
     assert as_text(table) == expected and len(trainings(log)) == TRAININGS
     assert sorted(trainings(arrivals)) == sorted(set(trainings(log)) - {os.getpid()})
     assert (os.getpid() in trainings(log)) == (where in ("here", "threads"))
+    to.orders.stop_workers()
     assert all(map(is_gone, trainings(arrivals))) and Net.forward is forward
 
 
@@ -89,6 +90,7 @@ def test_a_worker_that_cannot_see_the_disk_is_sent_the_data_once(expected, tmp_p
 
 def test_workers_start_only_when_they_repay_it(tmp_path, monkeypatch):
     monkeypatch.setattr(_workers, "cpu_count", lambda: 2)
+    to.orders.stop_workers()
     for seconds, runs_here in [(0.01, True), (60, False)]:
         monkeypatch.setattr(resources, "_seconds_per_task", lambda *_, seconds=seconds: seconds)
         to.train_orders(logging_learner(log := tmp_path / str(seconds)), TASKS, ORDERS[:2])

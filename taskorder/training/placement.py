@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TaskData']
 
-# %% ../../nbs/training/placement.ipynb #0b126850
+# %% ../../nbs/training/placement.ipynb #dcd5c9c6
 from collections.abc import Iterable, Mapping
 from copy import copy
 from dataclasses import replace
@@ -17,6 +17,7 @@ from torch import nn
 
 from ..data.examples import Examples
 from ..data.tasks import Task, tasks_by_name
+from .by_length import SortedTexts, sorted_texts
 from .learner import Learner
 from .modules import float_dtype
 from .settings import problem_of
@@ -34,7 +35,7 @@ def _resolve_device(wanted: str | torch.device) -> torch.device:
     is_unnumbered = device.type == "cuda" and device.index is None
     return torch.device("cuda", torch.cuda.current_device()) if is_unnumbered else device
 
-# %% ../../nbs/training/placement.ipynb #98bc66d6
+# %% ../../nbs/training/placement.ipynb #27866662
 class TaskData:
     "The splits of some tasks, each under its task's name and its role, 'train' or 'val'."
 
@@ -56,9 +57,10 @@ class TaskData:
             for role in (["train", "val"] if use_val else ["train"])
         }
         self.placed: dict[tuple[str, str, torch.dtype], Examples] = {}
+        self.by_length: dict[tuple[str, int], SortedTexts | None] = {}  # for a task and a batch size
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"placed": {}}  # a worker makes its own copies on the device
+        return vars(self) | {"placed": {}, "by_length": {}}  # a worker makes its own copies on the device
 
     def examples(self, name: str, role: str, model: nn.Module) -> Examples:
         "One split, on the device and in the model's floating-point type."
@@ -70,6 +72,12 @@ class TaskData:
     def fast_examples(self, name: str, role: str, model: nn.Module) -> Examples:
         "The same split in its fastest form, which no method or measure is handed."
         return replace(self.examples(name, role, model), **self.fastest)
+
+    def sorted_texts(self, name: str, model: nn.Module, size: int) -> SortedTexts | None:
+        "A validation split in batches of like lengths, if it can be."
+        if (name, size) not in self.by_length:
+            self.by_length[name, size] = sorted_texts(self.fast_examples(name, "val", model), size)
+        return self.by_length[name, size]
 
     def lay_out(self, **layout: Any) -> None:
         "Set some of the flags of `Examples`, for every split."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['NUMERICS_VERSION', 'check_learner', 'Trainer']
 
-# %% ../../nbs/training/trainer.ipynb #8644268e
+# %% ../../nbs/training/trainer.ipynb #b3ee18a6
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -28,7 +28,7 @@ from .leaks import LeakWatch, model_code
 from .learner import Learner
 from .modules import copy_module
 from .placement import TaskData
-from .scoring import score
+from .scoring import chunk_size, score
 from .settings import scale_of
 from .sharing import Constants, constants, lazy_copy, share_again
 from .start import add_heads, bare_state, check_start
@@ -38,7 +38,7 @@ from .steps import working_copy
 # Part of every store key. Raise it with any change that alters what a run or a distance computes.
 NUMERICS_VERSION = 1
 
-# %% ../../nbs/training/trainer.ipynb #32f1bfa5
+# %% ../../nbs/training/trainer.ipynb #6df84dd8
 def _unscorable(trainer: "Trainer", state: State, task: str) -> Exception:
     "The error for outputs that aren't finite. It blames the task trained last, if there is one."
     data = trainer.data
@@ -61,14 +61,22 @@ def _scores(
         if fused
         else partial(criterion.outputs, model, precision=learner.precision)
     )
+    # A user's own metric or problem may count on the examples' order.
+    may_sort = learner.fast and learner.collate and learner.metric is None and criterion.is_built_in
+    may_sort = may_sort and not criterion.problem._is_per_token
     scores = {}
     for task, wanted in rows.items():
         state.load_head(model, task)
         examples = data.fast_examples(task, "val", model)
         problem = criterion.problem if criterion.is_built_in else own_copy(criterion.problem)
+        batches = None
+        if may_sort and wanted is None:
+            with trainer.isolated(0, "padding"):
+                texts = data.sorted_texts(task, model, chunk_size(learner, problem))
+                batches = texts.batches() if texts and texts.suits(predict) else None
         runs_user_code = not fused or learner.metric or examples.tensors is None
         with trainer.isolated(seed, "evaluate", task) if runs_user_code else nullcontext():
-            scores[task] = score(learner, problem, predict, examples, wanted)
+            scores[task] = score(learner, problem, predict, examples, wanted, batches)
         if math.isnan(scores[task]):
             raise _unscorable(trainer, state, task)
     return scores

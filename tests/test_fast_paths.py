@@ -1,0 +1,198 @@
+"""The general loop's shortcuts give what plain PyTorch gives, and stand aside where they wouldn't."""
+
+import copy
+import warnings
+from itertools import permutations
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from tiny import N, assert_same_weights, learner_for, tasks_for
+from torch import nn
+from torch.nn import functional as F
+from torchvision import transforms
+from torchvision.datasets import ImageFolder
+
+import taskorder as to
+from taskorder.training.trainer import Trainer
+
+
+def image_task(name="a", seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    split = torch.rand(N, 3, 8, 8, generator=generator).double(), torch.arange(N) % 3
+    return to.Task(name, split, split)
+
+
+def cnn(*middle):
+    torch.manual_seed(0)
+    layers = [nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.MaxPool2d(2), *middle, nn.Flatten(), nn.Linear(36, 3)]
+    return nn.Sequential(*layers).double()
+
+
+@pytest.mark.parametrize("optimizer", [torch.optim.Adam, torch.optim.AdamW])
+def test_a_cnn_with_adam_gets_the_plain_loops_weights(optimizer):
+    model, task, formats = cnn(), image_task(), []
+    model[0].bias = None  # its gradient under BatchNorm is rounding alone, which Adam would magnify
+    plain = copy.deepcopy(model)
+    steps = optimizer(plain.parameters(), lr=0.01)
+    for _ in range(4):
+        steps.zero_grad()
+        F.cross_entropy(plain(task.train[0]), task.train[1]).backward()
+        steps.step()
+    model.register_forward_pre_hook(lambda _, given: formats.append(given[0].is_contiguous()))
+    run = to.train(learner_for(model=model, optimizer=optimizer, lr=0.01), [task])
+    assert_same_weights(run.model, plain, 1e-8)
+    assert not formats[-1] and all(each.is_contiguous() for each in run.model.parameters())
+
+
+def test_dropout_on_feature_maps_keeps_its_masks():
+    learner = learner_for(model=cnn(nn.Dropout()))
+    fast, plain = (to.train(learner.replace(fast=fast), [image_task()]).model for fast in (True, False))
+    assert_same_weights(fast, plain)
+
+
+def test_scoring_only_trained_tasks_gives_the_same_audit(tmp_path):
+    learner, tasks = learner_for(), tasks_for(names="abc")
+    whole, less = (
+        to.audit(learner, tasks, n_seeds=2, score_untrained=flag, store=tmp_path) for flag in (True, False)
+    )
+    for full, lower in zip(whole.runs.accuracy, less.runs.accuracy, strict=True):
+        np.testing.assert_array_equal(lower, np.where(np.tri(3), full, np.nan))
+    assert str(less) == str(whole) and less.runs.forgetting.equals(whole.runs.forgetting)
+    stored = to.read_store(tmp_path)
+    assert sorted(stored.forgetting) == sorted(2 * list(whole.runs.forgetting))
+    with pytest.raises(ValueError, match="is empty"):
+        to.forgetting(less.runs.accuracy[0], definition="any_stage")
+
+
+class Bag(nn.Module):
+    "Pools its tokens, with their padding if it is `careless`."
+
+    def __init__(self, careless=False):
+        super().__init__()
+        torch.manual_seed(0)
+        self.careless, self.words = careless, nn.Embedding(9, 3).double()
+
+    def forward(self, input_ids, attention_mask):
+        weights = torch.ones_like(attention_mask) if self.careless else attention_mask
+        return (self.words(input_ids) * weights[..., None]).sum(1)
+
+
+def pad(items):
+    tokens = nn.utils.rnn.pad_sequence([torch.tensor(text) for text, _ in items], batch_first=True)
+    return {
+        "input_ids": tokens,
+        "attention_mask": (tokens > 0).long(),
+        "labels": torch.tensor([y for _, y in items]),
+    }
+
+
+def cut_to_the_shortest(items):
+    return pad([(text[: min(len(text) for text, _ in items)], y) for text, y in items])
+
+
+def masked_at_random(items):
+    batch = pad(items)
+    return batch | {"input_ids": batch["input_ids"] * (torch.rand(batch["input_ids"].shape) > 0.3)}
+
+
+def first_is_right(logits, labels):
+    return (logits.argmax(1) == labels)[:7].double().mean()
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_sorted"),
+    [
+        ({}, True),
+        ({"model": Bag(careless=True)}, False),
+        ({"collate": cut_to_the_shortest}, False),
+        ({"collate": masked_at_random}, False),
+        ({"metric": first_is_right}, False),
+    ],
+)
+def test_texts_are_scored_by_length_only_where_it_changes_no_score(settings, is_sorted):
+    rng, widths = np.random.default_rng(0), []
+    texts = [(rng.integers(1, 9, rng.integers(1, 20)).tolist(), int(rng.integers(3))) for _ in range(160)]
+    tasks = [to.Task("a", texts, texts), to.Task("b", texts[::-1], texts[::-1])]
+    learner = learner_for(**{"model": Bag(), "collate": pad, "batch_size": 4} | settings)
+    plain = to.train(learner.replace(fast=False), tasks).scores
+    learner.model.words.register_forward_pre_hook(lambda _, given: widths.append(given[0].shape[1]))
+    assert to.train(learner, tasks).scores.equals(plain)
+    assert (len(set(widths[-10:])) > 5 and widths[-10:] == sorted(widths[-10:])) == is_sorted
+
+
+@pytest.fixture
+def folder(tmp_path):
+    rng = np.random.default_rng(0)
+    for number in range(N):
+        (place := tmp_path / "images" / str(number % 3)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(rng.integers(256, size=(8, 8, 3), dtype=np.uint8)).save(place / f"{number}.png")
+    return tmp_path / "images"
+
+
+@pytest.mark.parametrize("extra", [[], [transforms.Normalize(0.4, 0.2)], [transforms.RandomHorizontalFlip()]])
+def test_the_image_cache_changes_no_result_and_no_key(extra, folder, tmp_path, monkeypatch):
+    images = ImageFolder(folder, transforms.Compose([transforms.ToTensor(), *extra]))
+    tasks = [to.Task(name, images, images) for name in "ab"]
+    learner = learner_for(model=cnn(), metric=to.Metric("nll", F.cross_entropy, False), batch_size=8)
+    opened, open_image, found = [], Image.open, {}
+    monkeypatch.setattr(Image, "open", lambda *given: opened.append(1) or open_image(*given))
+    for limit in ("0", "1"):
+        monkeypatch.setenv("TASKORDER_IMAGE_CACHE_MB", limit)
+        opened.clear()
+        runs = to.train_orders(learner, tasks, permutations("ab"), store=tmp_path / limit, n_jobs=1)
+        keys = sorted(path.name for path in (tmp_path / limit / "runs").iterdir())
+        found[limit] = [each.to_numpy().tolist() for each in runs.nll], keys, len(opened)
+    assert found["0"][:2] == found["1"][:2] and found["0"][1]
+    is_random = any(isinstance(each, transforms.RandomHorizontalFlip) for each in extra)
+    assert found["1"][2] == found["0"][2] if is_random else found["1"][2] < found["0"][2] / 2
+
+
+def test_the_image_cache_keeps_to_its_limit(folder, monkeypatch):
+    images = ImageFolder(folder, transforms.Compose([transforms.Resize(100), transforms.ToTensor()]))
+    tasks = [to.Task(name, images, images) for name in "ab"]  # each split is 0.72 MB of bytes
+    monkeypatch.setenv("TASKORDER_IMAGE_CACHE_MB", "2")
+    splits = Trainer(learner_for(), tasks).data.splits.values()
+    assert [each.held and each.held[0].nbytes for each in splits] == [720_000, 720_000, None, None]
+    monkeypatch.setenv("TASKORDER_IMAGE_CACHE_MB", "2 GB")
+    with pytest.raises(ValueError, match="TASKORDER_IMAGE_CACHE_MB is '2 GB'"):
+        to.train(learner_for(), tasks)
+
+
+def test_embed_gives_the_backbones_features_and_leaves_it_alone():
+    backbone, task = cnn(nn.Dropout())[:-1], image_task()
+    before = copy.deepcopy(backbone)
+    with warnings.catch_warnings(action="error"):
+        (embedded,) = to.embed(backbone, [task], batch_size=5)
+    assert backbone.training
+    assert_same_weights(backbone, before, 0)
+    torch.testing.assert_close(embedded.val[0], before.eval()(task.val[0]))
+    assert embedded.name == "a" and torch.equal(embedded.train[1], task.train[1])
+
+
+def test_embed_pools_a_text_over_its_real_tokens():
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+    bert = transformers.BertModel(transformers.BertConfig(vocab_size=9, **sizes)).eval()
+    texts = [([1 + length % 8] * length, length % 2) for length in (5, 1, 9, 3, 2)]
+    alone = [bert(torch.tensor([text])).last_hidden_state[0] for text, _ in texts]
+    tasks = [to.Task("a", texts, texts)]
+    (mean,) = to.embed(bert, tasks, collate=pad)
+    (first,) = to.embed(bert, tasks, collate=pad, output=lambda out: out.last_hidden_state[:, 0])
+    torch.testing.assert_close(mean.val[0], torch.stack([each.mean(0) for each in alone]))
+    torch.testing.assert_close(first.val[0], torch.stack([each[0] for each in alone]))
+    with pytest.raises(ValueError, match="shape differs between batches"):
+        to.embed(bert, tasks, collate=pad, output=lambda out: out.last_hidden_state, batch_size=2)
+
+
+def test_embed_explains_what_it_cannot_keep(folder):
+    flipped = ImageFolder(
+        folder, transforms.Compose([transforms.ToTensor(), transforms.RandomVerticalFlip()])
+    )
+    with pytest.warns(UserWarning, match="random augmentation"):
+        to.embed(cnn(), [to.Task("a", flipped, flipped)])
+    with pytest.raises(ValueError, match="depends on the others"):
+        to.embed(cnn(nn.BatchNorm2d(4, track_running_stats=False)), [image_task()])
+    with pytest.raises(TypeError, match="comes before the tasks"):
+        to.embed([image_task()], cnn())
