@@ -10,6 +10,8 @@ from studies import ORDERS, TASKS, TRAININGS, as_text, logging_learner, training
 import taskorder as to
 from taskorder.runs import local_workers, resources, workers
 
+pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
+
 
 def ask(question):
     "One worker's process id, and its answer."

@@ -75,7 +75,7 @@ def _tidy(forget: Callable[[], object]) -> bool:
     }
     return not any(file and origin(name) == "user" for name, file in files.items())
 
-# %% ../../nbs/runs/local_workers.ipynb #99741745
+# %% ../../nbs/runs/local_workers.ipynb #9b83c3c1
 _IDLE_SECONDS = 300
 _ENVIRONMENT = {"OMP_WAIT_POLICY": "PASSIVE"}
 
@@ -90,6 +90,14 @@ def _new_worker(number: int, gpus: int) -> Any:
     return loky.ProcessPoolExecutor(
         1, timeout=_IDLE_SECONDS, initializer=_start_worker, initargs=(os.getpid(),), env=_ENVIRONMENT | cards
     )
+
+
+def _end(worker: Any, jobs: list[Future]) -> None:
+    # loky's thread fails with a traceback if it is stopped before it has passed on a job.
+    deadline = time.monotonic() + 1
+    while not all(job.running() or job.done() for job in jobs) and time.monotonic() < deadline:
+        time.sleep(0.005)
+    worker.shutdown(kill_workers=True)
 
 # %% ../../nbs/runs/local_workers.ipynb #3f5f97cf
 def _surroundings() -> tuple[Any, ...]:
@@ -121,7 +129,7 @@ _LOCK = threading.Lock()
 if sys.platform != "win32":
     os.register_at_fork(after_in_child=_resting.clear)
 
-# %% ../../nbs/runs/local_workers.ipynb #27762c85
+# %% ../../nbs/runs/local_workers.ipynb #7237f865
 def waiting_workers() -> int:
     "How many workers a call would not have to start."
     return sum(each.is_current() for each in list(_resting))
@@ -135,7 +143,7 @@ def _woken(count: int) -> list[Any]:
             if (resting := _resting.pop()).is_usable():
                 workers.append(resting.worker)
             else:
-                resting.worker.shutdown(kill_workers=True)
+                _end(resting.worker, [resting.tidied])
     return workers
 
 
@@ -147,32 +155,34 @@ def stop_workers() -> None:
     """
     with _LOCK:
         while _resting:
-            _resting.pop().worker.shutdown(kill_workers=True)
+            resting = _resting.pop()
+            _end(resting.worker, [resting.tidied])
 
-# %% ../../nbs/runs/local_workers.ipynb #41c14452
+# %% ../../nbs/runs/local_workers.ipynb #ed785b7c
 class _LocalExecutor:
     "Gives each job to the worker with the fewest."
 
     def __init__(self, workers: list[Any], folder: Path) -> None:
-        self._jobs: dict[Any, list[Future]] = {worker: [] for worker in workers}
+        self.jobs: dict[Any, list[Future]] = {worker: [] for worker in workers}
         self._folder = folder
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future:
-        self._jobs = {worker: [job for job in jobs if not job.done()] for worker, jobs in self._jobs.items()}
-        worker = min(self._jobs, key=lambda each: len(self._jobs[each]))
+        self.jobs = {worker: [job for job in jobs if not job.done()] for worker, jobs in self.jobs.items()}
+        worker = min(self.jobs, key=lambda each: len(self.jobs[each]))
         # Pickled now, since loky's own thread would do it while this one trains on the same objects.
         job = worker.submit(_run, self._folder, cloudpickle.dumps((function, arguments)))
-        self._jobs[worker].append(job)
+        self.jobs[worker].append(job)
         return job
 
-# %% ../../nbs/runs/local_workers.ipynb #cd16741e
+# %% ../../nbs/runs/local_workers.ipynb #3ce63d91
 @contextmanager
 def local_executor(size: int, gpus: int, forget: Callable[[], object], folder: Path) -> Iterator[Any]:
     "An executor of `size` workers. At the end each calls `forget`. `folder` holds the call's temporary files."
     workers = [] if gpus else _woken(size)
     workers += [_new_worker(number, gpus) for number in range(len(workers), size)]
+    executor = _LocalExecutor(workers, folder)
     try:
-        yield _LocalExecutor(workers, folder)
+        yield executor
         for worker in [] if gpus else list(workers):
             _resting.append(_Resting(worker, worker.submit(_tidy, forget)))
             workers.remove(worker)
@@ -184,4 +194,4 @@ def local_executor(size: int, gpus: int, forget: Callable[[], object], folder: P
         raise RuntimeError(f"A worker process died. {cause}; with store=, finished work is kept.") from error
     finally:
         for worker in workers:
-            worker.shutdown(kill_workers=True)
+            _end(worker, executor.jobs[worker])
