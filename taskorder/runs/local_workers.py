@@ -29,11 +29,11 @@ from joblib.externals import loky
 
 from ..base.origins import origin
 
-# %% ../../nbs/runs/local_workers.ipynb #6deb9be0
+# %% ../../nbs/runs/local_workers.ipynb #36352e01
 # loky takes any 300 MB of growth for a leak, and would restart the worker and send the data again. Without psutil
 # it would collect all garbage every second, which takes a tenth of a second once torch is loaded.
 _LOKY_SETTINGS = {"_USE_PSUTIL": False, "_MEMORY_LEAK_CHECK_DELAY": math.inf}
-_first_modules: set[str] = set()
+_seen_modules: set[str] = set()
 _call_folders: list[Path] = []  # which a killed main process leaves to its workers to remove
 
 
@@ -54,9 +54,9 @@ def _start_worker(parent: int) -> None:
     gc.freeze()
     gc.enable()
     atexit.register(os._exit, 0)  # taking torch apart would hold up the main process's exit
-    _first_modules.update(sys.modules)
+    _seen_modules.update(sys.modules)
 
-# %% ../../nbs/runs/local_workers.ipynb #d5460334
+# %% ../../nbs/runs/local_workers.ipynb #f9bc6a71
 def _run(folder: Path, call: bytes) -> Any:
     _call_folders[:] = [folder]
     function, arguments = pickle.loads(call)
@@ -67,12 +67,12 @@ def _tidy(forget: Callable[[], object]) -> bool:
     "Let go of a call. Returns whether the worker is as good as a new one."
     forget()
     gc.collect()
+    gc.freeze()  # what is left belongs to the libraries, and need not be scanned after every call
     for stream in (sys.stdout, sys.stderr):
         stream.flush()
-    files = {
-        name: getattr(sys.modules[name], "__dict__", {}).get("__file__")
-        for name in sys.modules.keys() - _first_modules
-    }
+    new = sys.modules.keys() - _seen_modules
+    _seen_modules.update(new)
+    files = {name: getattr(sys.modules[name], "__dict__", {}).get("__file__") for name in new}
     return not any(file and origin(name) == "user" for name, file in files.items())
 
 # %% ../../nbs/runs/local_workers.ipynb #9b83c3c1
