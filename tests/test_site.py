@@ -17,7 +17,7 @@ from benchmarks.lab import CHROMIUM, browser_page
 from taskorder._public import MODULES
 
 ROOT = Path(__file__).parents[1]
-SITE = ROOT / "_docs"
+SITE = (ROOT / "_docs").resolve()
 pytestmark = pytest.mark.skipif(not SITE.exists(), reason="run `make docs` first")
 
 
@@ -45,10 +45,14 @@ def test_every_notebook_is_a_page(pages):
     )
 
 
-def test_the_sidebar_lists_every_page_once():
-    listed = re.findall(r"- (\S+\.ipynb)", (ROOT / "_quarto.yml").read_text())
-    notebooks = [path for path in (ROOT / "nbs").rglob("*.ipynb") if ".ipynb_checkpoints" not in path.parts]
-    assert sorted(listed) == sorted(path.relative_to(ROOT / "nbs").as_posix() for path in notebooks)
+def test_the_sidebar_lists_every_page_once_with_internals_last(pages):
+    sidebar = pages[SITE / "index.html"].html.partition('id="quarto-sidebar"')[2].partition("</nav>")[0]
+    manual, internals = (
+        [SITE / link for link in re.findall(r'href="\./([^"]+)"', part)]
+        for part in sidebar.split(">Internals<")
+    )
+    assert sorted(manual + internals) == sorted(pages)
+    assert SITE / "guides/lora.html" in manual and SITE / "runs/stable_names.html" in internals
 
 
 def test_internal_links_lead_somewhere(pages):
