@@ -1986,6 +1986,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                     'taskorder/runs/local_workers.py'),
                                               'taskorder.runs.local_workers._Resting.is_usable': ( 'runs/local_workers.html#_resting.is_usable',
                                                                                                    'taskorder/runs/local_workers.py'),
+                                              'taskorder.runs.local_workers._end': ( 'runs/local_workers.html#_end',
+                                                                                     'taskorder/runs/local_workers.py'),
                                               'taskorder.runs.local_workers._new_worker': ( 'runs/local_workers.html#_new_worker',
                                                                                             'taskorder/runs/local_workers.py'),
                                               'taskorder.runs.local_workers._rotated_gpus': ( 'runs/local_workers.html#_rotated_gpus',

@@ -1,7 +1,10 @@
-"""The site that `make docs` built: its links, its reference, and that it works with no network."""
+"""The site that `make docs` built: its links, its reference, its search, and its pages on a phone."""
 
+import ast
+import inspect
 import re
 import threading
+from dataclasses import fields, is_dataclass
 from functools import partial
 from html.parser import HTMLParser
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -18,7 +21,15 @@ from taskorder._public import MODULES
 
 ROOT = Path(__file__).parents[1]
 SITE = (ROOT / "_docs").resolve()
-pytestmark = pytest.mark.skipif(not SITE.exists(), reason="run `make docs` first")
+PUBLIC = {
+    name: getattr(module, name)
+    for module in (import_module(f"taskorder.{path}") for path in MODULES if path[0] != "_")
+    for name in module.__all__
+}
+pytestmark = [
+    pytest.mark.skipif(not SITE.exists(), reason="run `make docs` first"),
+    pytest.mark.xdist_group("site"),  # one browser serves them all
+]
 
 
 class Page(HTMLParser):
@@ -81,24 +92,163 @@ def test_no_page_shows_a_traceback_a_dead_widget_or_a_raw_link(pages):
     assert sum("png" in asset for asset in pages[(SITE / "guides/widgets.html").resolve()].assets) == 3
 
 
-def test_the_reference_has_every_public_name(pages):
-    headings = re.findall(r"<h3[^>]*>(?:to\.)?(\w+)<", pages[(SITE / "reference.html").resolve()].html)
-    modules = [path for path in MODULES if path[0] != "_"]
-    public = [name for module in modules for name in import_module(f"taskorder.{module}").__all__]
-    assert sorted(headings) == sorted(public) and set(taskorder.__all__) <= set(headings)
+def test_no_page_shows_test_scaffolding(pages):
+    scaffolding = re.compile(r"=1\+1|^\s*assert |\braises\(|\bpytest\b", re.MULTILINE)
+    shown = {}
+    for path, page in pages.items():
+        unfolded = re.sub(r"<details.*?</details>", "", page.html.partition("<main")[2], flags=re.DOTALL)
+        blocks = re.findall(r"<pre.*?</pre>", unfolded, re.DOTALL)
+        if found := scaffolding.findall(re.sub(r"<[^>]*>", "", "\n".join(blocks))):
+            shown[path.relative_to(SITE).as_posix()] = found
+    assert shown == {}
 
 
-@pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
-def test_maths_and_search_work_offline():
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=SITE)) as server:
+def test_every_figure_has_alt_text(pages):
+    images = [(path.name, tag) for path, page in pages.items() for tag in re.findall(r"<img .*?>", page.html)]
+    assert len(images) > 30
+    assert [name for name, tag in images if not re.search(r'alt="[^"]{20}', tag)] == []
+
+
+@pytest.fixture(scope="module")
+def visit():
+    """Opens a page of the site in Chromium. In the end, nothing may have been asked of another server."""
+    if not CHROMIUM:
+        pytest.skip("needs chromium on PATH")
+    handler = partial(SimpleHTTPRequestHandler, directory=SITE)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server, browser_page() as page:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         home, requested = f"http://127.0.0.1:{server.server_port}/", []
-        with browser_page() as page:
-            page.on("request", lambda request: requested.append(request.url))
-            page.goto(home + "paper/curvature.html")
-            expect(page.locator("math").first).to_be_visible()
-            page.locator("#quarto-search button").click()
-            page.locator(".aa-Input").fill("best_path")
-            expect(page.locator(".aa-Panel")).to_contain_text("Paths through task space", timeout=60_000)
+        page.on("request", lambda request: requested.append(request.url))
+
+        def open_page(name, width=1300):
+            page.set_viewport_size({"width": width, "height": 900})
+            page.goto(f"{home}{name}.html")
+            return page
+
+        yield open_page
         server.shutdown()
-    assert [url for url in requested if not url.startswith((home, "data:"))] == []
+    assert [url for url in requested if not url.startswith((home, "data:", "blob:"))] == []
+
+
+@pytest.fixture(scope="module")
+def reference(visit):
+    """For each heading of the reference, the rows of its own tables by their first cell."""
+    sections = visit("reference").evaluate(
+        """() => [...document.querySelectorAll("main section")].map((section) => [
+            section.firstElementChild.textContent.trim(),
+            [...section.querySelectorAll(":scope > table tbody tr")].map((row) => [...row.cells].map((cell) => cell.innerText)),
+        ])"""
+    )
+    return {title.removeprefix("to."): {name: rest for name, *rest in rows} for title, rows in sections}
+
+
+def test_the_reference_has_every_public_name(reference):
+    assert sorted(title for title in reference if "." not in title) == sorted(PUBLIC)
+    assert set(taskorder.__all__) <= set(reference)
+
+
+def methods(kind):
+    named = {name: getattr(kind, name) for name in dir(kind) if name[0] != "_"}
+    return {name: member for name, member in named.items() if inspect.isroutine(member) and callable(member)}
+
+
+def test_the_reference_has_every_argument_with_its_default_and_meaning(reference):
+    results = [
+        "Audit",
+        "Best",
+        "Comparison",
+        "Findings",
+        "Joint",
+        "Plan",
+        "Ranking",
+        "Route",
+        "Run",
+        "Stage",
+        "Verdict",
+    ]
+    calls = {name: value for name, value in PUBLIC.items() if name not in results}
+    for name, kind in PUBLIC.items():
+        if inspect.isclass(kind):
+            calls |= {f"{name}.{key}": method for key, method in methods(kind).items()}
+
+    for title, call in calls.items():
+        for name, parameter in inspect.signature(call).parameters.items():
+            if name == "self":
+                continue
+            stars = {parameter.VAR_POSITIONAL: "*", parameter.VAR_KEYWORD: "**"}.get(parameter.kind, "")
+            default, meaning = reference[title][stars + name]
+            assert meaning.strip(), (title, name)
+            if parameter.default is parameter.empty:
+                assert default == ("" if stars else "required"), (title, name)
+            elif callable(parameter.default):
+                assert default == parameter.default.__name__, (title, name)
+            else:
+                assert ast.literal_eval(default) == parameter.default, (title, name)
+
+
+def test_the_reference_has_every_attribute(reference):
+    missing = []
+    for name, kind in PUBLIC.items():
+        if inspect.isclass(kind):
+            attributes = {*dir(kind), *(each.name for each in (fields(kind) if is_dataclass(kind) else ()))}
+            listed = {row.removeprefix(f"{name}.") for row in reference[name]} | set(methods(kind))
+            missing += [f"{name}.{each}" for each in attributes - listed if each[0] != "_"]
+    assert missing == []
+    assert "order_share" in reference["Audit"]["Audit.variance"][0]
+    assert "each pair of learners" in reference["Ranking"]["Ranking.pairs"][0]
+
+
+def test_the_reference_spells_out_the_options_that_a_call_passes_on(reference):
+    assert {"n_jobs", "store", "executor", "progress"} <= set(reference["audit"])
+    assert reference["task_distances"]["examples"][0] == "512"
+    assert "The default method takes none" in reference["choose_order"]["**options"][1]
+    with pytest.raises(TypeError, match="examples"):
+        taskorder.choose_order(taskorder.Learner(taskorder.relu_net), taskorder.grating_tasks(2), examples=8)
+
+
+@pytest.mark.parametrize(
+    ("words", "answer"),
+    [
+        ("Figure 2", "paper/order_matters"),
+        ("Figure 5", "paper/(true_distance|curvature_paths)"),
+        ("LoRA", "guides/lora"),
+        ("seed", "which_call"),
+        ("resume", "guides/many_runs"),
+        ("own trainer", "guides/own_trainer"),
+    ],
+)
+def test_the_search_gives_the_right_page_first(visit, words, answer):
+    page = visit("index")
+    page.locator("#quarto-search button").click()
+    page.locator(".aa-Input").fill(words)
+    first = page.locator(".aa-Panel a.search-result-link").first
+    expect(first).to_have_attribute("href", re.compile(rf"{answer}\.html"), timeout=30_000)
+
+
+def test_an_experiments_page_gives_its_answer_and_leads_on(visit):
+    page = visit("paper/true_distance")
+    expect(page.locator("main > p").first).to_contain_text("No: the longest path does")
+    expect(page.get_by_text("Figure 5a is reproduced")).to_be_visible()
+    expect(page.get_by_alt_text("Figure 5a")).to_be_visible()
+    expect(page.locator(".nav-page-previous")).to_contain_text("3.4 Paths")
+    page.locator(".nav-page-next a").click()
+    expect(page.locator("#the-hessian-vector-identity math[display=block]").first).to_be_visible()
+
+
+@pytest.mark.parametrize(
+    ("name", "row_text"), [("paper/discussion", "not significant"), ("guides/leaderboard", "mnist-5")]
+)
+def test_a_phone_shows_each_row_of_a_table_whole(visit, name, row_text):
+    rows = visit(name, 390).locator(".cell-output-display tbody tr", has_text=row_text)
+    edges = rows.locator("th, td").evaluate_all(
+        "cells => cells.map((cell) => cell.getBoundingClientRect().right)"
+    )
+    assert len(edges) > 20 and max(edges) <= 390
+
+
+def test_no_page_of_the_manual_is_wider_than_a_phone(visit, pages):
+    names = [path.relative_to(SITE).with_suffix("").as_posix() for path in pages]
+    manual = [name for name in names if name.startswith(("guides/", "paper/")) or "/" not in name]
+    assert [
+        name for name in manual if visit(name, 390).evaluate("document.documentElement.scrollWidth") > 390
+    ] == []
