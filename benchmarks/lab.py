@@ -112,5 +112,5 @@ def run_cell(page: Page, index: int, source: str | None = None) -> Locator:
 
 def centre(element: Locator) -> tuple[float, float]:
     "Where to put the mouse to point at this element."
-    box = element.bounding_box()
+    box = element.bounding_box() or element.bounding_box()  # a redraw may replace it during the first look
     return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2

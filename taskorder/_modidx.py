@@ -424,7 +424,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                         'taskorder.base.display.html_card': ('base/display.html#html_card', 'taskorder/base/display.py'),
                                         'taskorder.base.display.name_legend': ( 'base/display.html#name_legend',
                                                                                 'taskorder/base/display.py'),
-                                        'taskorder.base.display.name_ticks': ('base/display.html#name_ticks', 'taskorder/base/display.py'),
                                         'taskorder.base.display.new_figure': ('base/display.html#new_figure', 'taskorder/base/display.py'),
                                         'taskorder.base.display.progress_bar': ( 'base/display.html#progress_bar',
                                                                                  'taskorder/base/display.py'),

@@ -41,6 +41,8 @@ def test_demo_runs_from_an_install(route, tmp_path):
     assert run(sys.executable, "-c", "import taskorder; print(taskorder.__file__)", **away).startswith(
         str(site)
     )
+    views = [{file.name for file in root.glob("taskorder/widgets/views/*")} for root in (site, ROOT)]
+    assert views[0] == views[1] >= {"shared.js", "style.css"}
     result = json.loads(run(sys.executable, site / "bin/taskorder", "demo", "--steps", 20, "--json", **away))
     assert sorted(result["order"]) == ["G0", "G1", "G2", "G3", "G4"]
     assert (tmp_path / "taskorder-demo.png").read_bytes().startswith(b"\x89PNG")

@@ -291,6 +291,18 @@ def test_a_task_keeps_its_colour_in_every_order_and_figure():
     assert boxes and all(each == seen[0] for each in seen) and len(set(seen[0].values())) == 3
 
 
+def test_many_marked_groups_each_have_their_own_look():
+    ax = plot_orders(runs(PLAIN), {f"group {i}": runs(PLAIN)[i : i + 1] for i in range(12)})
+    assert len({(line.get_marker(), line.get_color()) for line in ax.lines}) == 13
+
+
+@pytest.mark.parametrize("spread", [np.linspace, np.geomspace])
+def test_distances_use_the_whole_colour_bar(spread):
+    image = plot_distances(spread(1e-3, 1, 100).reshape(10, 10)).images[0]
+    shades = image.norm(image.get_array().compressed())
+    assert np.quantile(shades, [0.25, 0.5, 0.75]) == pytest.approx([0.25, 0.5, 0.75], abs=0.05)
+
+
 def tree_in(ax, names):
     "The start of an order for each box, found by following the drawn lines back to the root, and the box's row."
     boxes = {text.get_position(): text.get_text() for text in ax.texts if text.get_text() in names}

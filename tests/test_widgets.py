@@ -68,9 +68,12 @@ def address(folder):
 @pytest.fixture(scope="module")
 def shared_page(address):
     with browser_page() as page:
+        requests = []
+        page.on("request", lambda request: requests.append(request.url))
         run_notebook(page, address.format("widgets.ipynb"))
         expect(page.locator(".taskorder-live:visible")).to_have_count(4)
         yield page
+    assert [url for url in requests if not re.match(r"(blob:)?http://127\.0\.0\.1:|data:", url)] == []
 
 
 @pytest.fixture
@@ -250,10 +253,19 @@ def test_the_check_boxes_make_one_row(page):
     assert all(20 < gap < 120 for gap in np.diff([box["x"] for box in boxes]))
 
 
+PIXELS = """words => {
+    const pen = document.createElement('canvas').getContext('2d');
+    pen.fillText(words, 0, 20);
+    return pen.canvas.toDataURL();
+}"""
+
+
 def test_any_name_stays_distinct_and_stays_text(page):
     widget, whole = view(page, NAMES), output(page, NAMES)
     labels = widget.get_by_label("distance graph").locator("text").all_text_contents()
-    assert labels[:2] == ODD[:2] and [label[-4:] for label in labels[2:4]] == ["2019", "2020"]
+    assert len(set(labels)) == 6 and [label[-4:] for label in labels[2:4]] == ["2019", "2020"]
+    # As many boxes would look alike, whatever fonts this browser has.
+    assert len({page.evaluate(PIXELS, label) for label in labels}) == 6
     for name in ODD:
         expect(widget.locator(".taskorder-card")).to_contain_text(name)
     for name in LONG:
@@ -262,6 +274,25 @@ def test_any_name_stays_distinct_and_stays_text(page):
     assert boxes == whole.get_by_label("inspect").locator("option").all_inner_texts()[1:]
     assert len(set(boxes)) == 6 and ODD[4] in boxes
     expect(whole.locator("img, mjx-container, [data-mime-type$=stderr]")).to_have_count(0)
+
+
+LEFT_EDGE = """(element, words) => {
+    const texts = document.createTreeWalker(element, NodeFilter.SHOW_TEXT), range = new Range();
+    while (!texts.nextNode().data.includes(words));
+    const start = texts.currentNode.data.indexOf(words);
+    range.setStart(texts.currentNode, start), range.setEnd(texts.currentNode, start + words.length);
+    return range.getBoundingClientRect().left;
+}"""
+
+
+def test_names_written_from_the_right_do_not_reverse_an_order(page):
+    names = ["אחד", "שתיים", "שלוש"]
+    source = f"""hebrew = distance_explorer(pd.DataFrame([[0, 9, 1], [1, 0, 9], [1, 1, 0]], {names}, {names}))
+display(hebrew, hebrew.value)"""
+    shown = run_cell(page, BAR, source)
+    for card in (shown.locator(".taskorder-live .taskorder-card"), shown.locator(".tex2jax_ignore").last):
+        assert np.all(np.diff([card.evaluate(LEFT_EDGE, name) for name in names]) > 0)
+    run_cell(page, BAR, "pass")
 
 
 def test_dragging_a_task_predicts_and_training_keeps_its_colour(page):
@@ -316,11 +347,12 @@ TEXTS = """view => [...view.querySelectorAll('text:not(.on-handle), td, strong')
 })"""
 
 
-def test_a_dark_theme_and_a_narrow_window_stay_readable(page):
+@pytest.mark.parametrize("width", [600, 390])
+def test_a_dark_theme_and_a_narrow_window_stay_readable(page, width):
     reset_distances(page)
     command(page, "apputils:change-theme", theme="JupyterLab Dark")
-    command(page, "application:toggle-left-area")
-    page.set_viewport_size({"width": 600, "height": 1300})
+    page.evaluate("jupyterapp.shell.collapseLeft()")
+    page.set_viewport_size({"width": width, "height": 1300})
     try:
         expect(page.locator("body")).to_have_attribute("data-jp-theme-light", "false")
         for cell in (GRATINGS, DISTANCES, PLAYGROUND, NAMES):

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 # %% auto #0
 __all__ = ['audit_size', 'plot_audit', 'positions_size', 'plot_positions', 'ranking_size', 'plot_ranking']
 
-# %% ../../nbs/auditing/pictures.ipynb #cf330c5f
+# %% ../../nbs/auditing/pictures.ipynb #4fb1a149
 _MOST_LABELLED = 30  # orders
 _WIDEST = 60  # letters in an order's label
 
@@ -74,7 +74,9 @@ def plot_audit(audit: Audit, ax: Axes | None = None) -> Axes:
     )
     if audit.order is not None:
         own = ranks[audit.order]
-        ax.axhspan(own - 0.45, own + 0.45, color=PALETTE[2], alpha=0.2, linewidth=0, label="your order")
+        ax.axhspan(
+            own - 0.45, own + 0.45, color=PALETTE[2], alpha=faint(0.2), linewidth=0, label="your order"
+        )
     if (names := _order_lettering(audit)).longest:
         labels = [arrows(names[name] for name in order) for order in ranks]
         for tick, label in zip(ax.set_yticks(rows, labels, fontsize=8), labels, strict=True):

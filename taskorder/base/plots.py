@@ -78,7 +78,7 @@ def add_perplexity_axis(ax: Axes) -> None:
     if legend := ax.get_legend():
         legend.set_bbox_to_anchor((1, 1), offset_copy(ax.transAxes, ax.figure.figure, x=55, units="points"))
 
-# %% ../../nbs/base/plots.ipynb #16f3b93f
+# %% ../../nbs/base/plots.ipynb #4fc4a855
 def plot_orders(
     runs: pd.DataFrame,
     marked: Mapping[str, pd.DataFrame] | None = None,
@@ -112,9 +112,10 @@ def plot_orders(
     names = Lettering(groups, width=30)
     ax = names.axes(ax, max(6, 4.2 + names.legend_inches), 3.6)
     handles = ax.plot(runs[x], runs[y], "o", color=PATH_COLOURS["random"], alpha=faint(0.5))
-    styles = cycle([("*", 16, PALETTE[2]), ("D", 8, PALETTE[0]), ("s", 8, PALETTE[1])])
-    for rows, (marker, size, colour) in zip((marked or {}).values(), styles, strict=False):
-        handles += ax.plot(rows[x], rows[y], marker, markersize=size, color=colour)
+    colours = [PALETTE[number] for number in (2, 0, 1, 3, 4, 5, 7)]
+    # Seven colours and five markers give 35 pairs.
+    for rows, marker, colour in zip((marked or {}).values(), cycle("*Ds^P"), cycle(colours)):
+        handles += ax.plot(rows[x], rows[y], marker, markersize=16 if marker == "*" else 8, color=colour)
     if joint is not None:
         handles.append(ax.axhline(joint.average, color=ink(), linestyle=":"))
     names.legend(ax, handles, groups, "")
@@ -132,7 +133,7 @@ def plot_difference(difference: float, margin: float, ax: Axes | None = None) ->
     ax.set(xlabel="difference", yticks=[])
     return ax
 
-# %% ../../nbs/base/plots.ipynb #8702b467
+# %% ../../nbs/base/plots.ipynb #d2361a7d
 def colour_scale(table: pd.DataFrame) -> Normalize:
     "The scale that maps the distances off the diagonal to colours."
     from matplotlib.colors import LogNorm, Normalize, SymLogNorm
@@ -142,7 +143,8 @@ def colour_scale(table: pd.DataFrame) -> Normalize:
     if sizes.size == 0:
         return Normalize(0, 1)
     low, high = values.min(), values.max()
-    if sizes.max() < 30 * sizes.min():
+    is_even = np.quantile(sizes, 0.25) > sizes.max() / 10
+    if is_even or sizes.max() < 30 * sizes.min():
         return Normalize(low, high) if low < high else Normalize(low - 1, high + 1)
     return LogNorm(low, high) if low > 0 else SymLogNorm(float(np.quantile(sizes, 0.25)), vmin=low, vmax=high)
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['DistanceExplorer', 'distance_explorer']
 
-# %% ../../nbs/widgets/distances.ipynb #096f4914
+# %% ../../nbs/widgets/distances.ipynb #5e54b2da
 from collections.abc import Iterable, Mapping
 from functools import cache
 from itertools import permutations
@@ -20,7 +20,7 @@ from matplotlib.figure import Figure
 
 from ..base.arguments import whole_number
 from ..base.constraints import by_priority, precedence
-from ..base.display import PATH_COLOURS, arrows
+from ..base.display import PATH_COLOURS
 from ..base.graph import plot_graph
 from ..base.paths import Route, best_path, path_length
 from ..base.plots import colour_scale, plot_distances
@@ -70,14 +70,13 @@ def _all_lengths(table: pd.DataFrame, first: Any, last: Any) -> np.ndarray:
     paths = np.hstack([heads, middles, tails])
     return table.to_numpy()[paths[:, :-1], paths[:, 1:]].sum(axis=1)
 
-# %% ../../nbs/widgets/distances.ipynb #39dffca3
+# %% ../../nbs/widgets/distances.ipynb #8ab54cfb
 def _describe(route: Route, lengths: np.ndarray) -> dict[str, Any]:
     shorter = np.mean((lengths < route.length) & ~np.isclose(lengths, route.length, 1e-9, 0))
     among = f"{'a sample of' if len(route.order) > _MOST_LISTED else 'all'} {len(lengths):,} paths"
     proof = "proved best" if route.optimal else "quick search, not proved best"
     title = "random path" if route.goal == "random" else f"{route.goal} path, {proof}"
-    length = f"{route.length:.4g}, longer than {shorter:.1%} of {among}"
-    return {"title": title, "facts": {"order": arrows(route.order), "length": length}}
+    return {"title": title, "standing": f"{route.length:.4g}, longer than {shorter:.1%} of {among}"}
 
 # %% ../../nbs/widgets/distances.ipynb #e0839002
 _RAMP = [to_hex(colour) for colour in colormaps["viridis"](np.linspace(0.15, 1, 64))]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['task_setting', 'histogram', 'Panel']
 
-# %% ../../nbs/widgets/live.ipynb #6499e26e
+# %% ../../nbs/widgets/live.ipynb #a2a366f9
 import json
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -21,6 +21,7 @@ import traitlets
 from IPython.display import display, update_display
 from matplotlib.figure import Figure
 
+from ..base.lettering import Lettering
 from ..base.task_styles import short_labels, task_colours
 
 # %% ../../nbs/widgets/live.ipynb #fb4eae39
@@ -45,17 +46,24 @@ class _View(anywidget.AnyWidget):
         script = f"(() => {{\n{self._script}renderSaved(document.currentScript, ...{data});\n}})();"
         return {"text/html": f"<div><style>{self._css}</style><script>{script}</script></div>"}
 
-# %% ../../nbs/widgets/live.ipynb #02d70cfe
+# %% ../../nbs/widgets/live.ipynb #c54e14e7
 _LABEL_WIDTHS = (20, 14, 9)
 _WHOLE_NAME = 200
 
 
 def task_setting(names: Iterable[Any]) -> dict[str, Any]:
-    "The `names`, `labels` and `colours` of these tasks, as lists in their order."
+    "The `names`, `labels` and `colours` of these tasks, as lists in their order, and the labels as `spelt` in figures."
     texts = [str(name) for name in names]
-    styles = [task_colours(texts), *(short_labels(texts, width=n) for n in (_WHOLE_NAME, *_LABEL_WIDTHS))]
-    colours, whole, *labels = ([style[text] for text in texts] for style in styles)
-    return {"names": whole, "labels": labels, "colours": colours}
+    widths = (_WHOLE_NAME, *_LABEL_WIDTHS)
+
+    def listed(style: Any) -> list[str]:
+        return [style[text] for text in texts]
+
+    whole, *labels = (listed(short_labels(texts, width=width)) for width in widths)
+    setting = {"names": whole, "labels": labels, "colours": listed(task_colours(texts))}
+    if all(text.isascii() for text in texts):
+        return setting
+    return setting | {"spelt": [listed(Lettering(texts, width=width)) for width in widths]}
 
 
 def histogram(values: np.ndarray, marked: float) -> dict[str, Any]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['OrderPlayground', 'order_playground']
 
-# %% ../../nbs/widgets/playground.ipynb #2d12619c
+# %% ../../nbs/widgets/playground.ipynb #8530e3fb
 from collections.abc import Iterable, Sequence
 from itertools import permutations
 from typing import Any
@@ -16,7 +16,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ..base.arguments import whole_number
-from ..base.display import arrows, decimals_for, score_label
+from ..base.display import decimals_for, score_label
 from ..base.metrics import average_accuracy, forgetting
 from ..base.plots import plot_accuracy
 from ..base.scales import Scale
@@ -69,7 +69,7 @@ class _Predictions:
         }
         return {"predicted": float(fall), "facts": facts}
 
-# %% ../../nbs/widgets/playground.ipynb #13193d97
+# %% ../../nbs/widgets/playground.ipynb #902dd476
 _TRIES_DRAWN = 5
 
 
@@ -91,7 +91,7 @@ def _trained_scene(runs: pd.DataFrame, latest: int, names: Sequence[str], scale:
     curves = [_numbers(curve) for curve in runs[scale.name].iloc[latest].to_numpy().T]
     decimals = decimals_for(scale.name, runs[scale.average])
     rows = [
-        [label, arrows(order), f"{average:.{decimals}f}", f"{fall:.{decimals}f}"]
+        [label, list(map(names.index, order)), f"{average:.{decimals}f}", f"{fall:.{decimals}f}"]
         for label, order, average, fall in runs[["order", scale.average, "forgetting"]].itertuples()
     ]
     return {

@@ -246,7 +246,7 @@ function createView(root, { names, labels: shortened, colours, ramp, measures },
     const lengths = scene.path && histogram(scene.lengths, [mark], "lengths of the paths", size);
     redraw(
       root,
-      scene.path && card(scene.title, scene.facts),
+      scene.path && card(scene.title, { order: arrows(scene.path.map((task) => names[task])), length: scene.standing }),
       row(
         column(size, graph(size), actions(), reading),
         column(size, caption(`${scene.measure}, from row to column`), heatMap(size), colourBar(), lengths),

@@ -1,7 +1,7 @@
 // The order playground. A task is its position in the list that the widget was given.
 
 const CHART_HEIGHT = 220;
-const PLANNER = "#009E73";
+const NARROW = 520;
 
 // The axes for scores by stage, with room on the right for `margin` pixels of labels.
 function scoreAxes(root, scores, stages, size, margin) {
@@ -80,10 +80,11 @@ function createView(root, { names, colours, predictions, planned, scoreLabel }, 
 
   function prediction(size) {
     const marks = [
-      { at: planned, stroke: PLANNER, "stroke-width": 7 },
+      { at: planned, "stroke-width": 2, "stroke-dasharray": "3 3" },
       { at: scene.predicted, "stroke-width": 2 },
     ];
-    const key = [html("span", {}, swatch(PLANNER), "planner"), html("span", {}, swatch("currentColor"), "your order")];
+    const entry = (style, words) => html("span", { style: `border-left: 2px ${style}; margin: 4px 0; padding-left: 5px` }, words);
+    const key = [entry("dotted", "planner"), entry("solid", "your order")];
     return [
       histogram(predictions, marks, "predicted forgetting of the orders", size),
       html("div", { class: "taskorder-key" }, key),
@@ -129,6 +130,11 @@ function createView(root, { names, colours, predictions, planned, scoreLabel }, 
     return [caption(`mean ${scoreLabel} on the tasks trained so far`), picture("tries", size, CHART_HEIGHT, axes, lines)];
   }
 
+  function trained({ headings, rows }) {
+    const named = rows.map(([label, order, ...scores]) => [label, arrows(order.map((task) => names[task])), ...scores]);
+    return html("div", { class: `taskorder-trained ${width < NARROW ? "narrow" : ""}` }, table(headings, named));
+  }
+
   function draw(nextScene, nextWidth) {
     [scene, width] = [nextScene, nextWidth];
     const size = columnWidth(width);
@@ -136,7 +142,7 @@ function createView(root, { names, colours, predictions, planned, scoreLabel }, 
       root,
       row(column(size, list()), column(size, scene.facts && prediction(size))),
       row(column(size, curves(scene.latest, size)), column(size, tries(scene.tries, size))),
-      html("div", { class: "taskorder-trained" }, table(scene.trained.headings, scene.trained.rows)),
+      trained(scene.trained),
     );
   }
 

@@ -52,6 +52,11 @@ function swatch(colour) {
   return html("span", { class: "taskorder-swatch", style: `background: ${colour}` });
 }
 
+// Each name is isolated, or two that are written from right to left would swap places.
+function arrows(names) {
+  return names.map((name, place) => [place > 0 && " → ", html("bdi", {}, name)]);
+}
+
 function table(headings, rows) {
   const head = html("tr", {}, headings.map((heading) => html("th", { scope: "col" }, heading)));
   const body = rows.map(([name, ...cells]) =>
@@ -61,7 +66,7 @@ function table(headings, rows) {
 }
 
 function card(title, facts) {
-  const lines = Object.entries(facts).map(([name, fact]) => html("div", {}, `${name}: ${fact}`));
+  const lines = Object.entries(facts).map(([name, fact]) => html("div", {}, `${name}: `, fact));
   return html("div", { class: "taskorder-card" }, html("strong", {}, title), lines);
 }
 
@@ -76,6 +81,30 @@ const ruler = document.createElement("canvas").getContext("2d");
 function widest(labels, root) {
   ruler.font = `${FONT_SIZE}px ${getComputedStyle(root).fontFamily}`;
   return Math.max(...labels.map((label) => ruler.measureText(label).width));
+}
+
+// A letter that no font has looks like a code that is no letter.
+function hasFont(words) {
+  const pen = html("canvas", { width: 16, height: 16 }).getContext("2d", { willReadFrequently: true });
+  function drawn(letter) {
+    pen.clearRect(0, 0, 16, 16);
+    pen.fillText(letter, 2, 12);
+    return pen.getImageData(0, 0, 16, 16).data.join();
+  }
+  const box = drawn("\u{10FFFF}");
+  return [...new Set(words)].every((letter) => drawn(letter) !== box);
+}
+
+// The setting, with Latin spellings for the names that this browser would draw as boxes.
+function legible(setting) {
+  if (!setting.spelt) return setting;
+  const [whole, ...short] = setting.spelt;
+  const boxed = setting.names.map((name, task) => name !== whole[task] && !hasFont(name));
+  return {
+    ...setting,
+    names: setting.names.map((name, task) => (boxed[task] ? `${name} (${whole[task]})` : name)),
+    labels: setting.labels.map((labels, size) => labels.map((label, task) => (boxed[task] ? short[size][task] : label))),
+  };
 }
 
 function clamp(value, low, high) {
@@ -174,12 +203,13 @@ function redraw(part, ...children) {
 
 // Showing a view.
 
-function mount(parent, setting, scene, kernel) {
+function mount(parent, setting, firstScene, kernel) {
   const error = html("div", { class: "taskorder-error" });
   const root = html("div");
   const frame = html("div", { class: "taskorder-view mathjax_ignore tex2jax_ignore" }, error, root);
   parent.append(frame);
-  const draw = createView(root, setting, kernel);
+  const draw = createView(root, legible(setting), kernel);
+  let scene;
   let width = 0;
 
   function paint() {
@@ -198,12 +228,16 @@ function mount(parent, setting, scene, kernel) {
   observer.observe(frame);
 
   function show(next) {
-    scene = structuredClone(next); // a view changes its scene at once, ahead of the kernel's answer
-    paint();
-    frame.dataset.turn = scene.turn;
+    // A view changes its scene at once, ahead of the kernel's answer. To draw that again could lose a click.
+    const { turn, answered } = next;
+    if (JSON.stringify({ ...scene, turn, answered }) !== JSON.stringify(next)) {
+      scene = structuredClone(next);
+      paint();
+    }
+    frame.dataset.turn = turn;
   }
 
-  show(scene);
+  show(firstScene);
   return { frame, show, close: () => observer.disconnect() };
 }
 
