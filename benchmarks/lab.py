@@ -102,6 +102,8 @@ def output(page: Page, index: int) -> Locator:
 
 def run_cell(page: Page, index: int, source: str | None = None) -> Locator:
     "Runs one cell again, with this `source` if one is given, and returns its output."
+    # As a click would, take the focus from any view. Its next drawing would make its own cell the active one.
+    page.evaluate("document.activeElement.blur()")
     page.evaluate(f"jupyterapp.shell.currentWidget.content.activeCellIndex = {index}")
     if source is not None:
         cell = "jupyterapp.shell.currentWidget.content.activeCell"
