@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import shutil
 import subprocess
@@ -110,6 +111,11 @@ def run_cell(page: Page, index: int, source: str | None = None) -> Locator:
         page.evaluate(f"source => {cell}.model.sharedModel.setSource(source)", source)
     command(page, "notebook:run-cell")
     return output(page, index)
+
+
+def printed(page: Page, index: int, source: str | None = None) -> str:
+    "Runs a cell, and returns what it prints, which JupyterLab draws a moment after the cell ends."
+    return run_cell(page, index, source).locator("pre").filter(has_text=re.compile(r"\S")).inner_text()
 
 
 def centre(element: Locator) -> tuple[float, float]:

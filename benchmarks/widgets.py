@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from playwright.sync_api import Locator, Page
 
-from .lab import browser_page, centre, jupyterlab, output, run_cell, run_notebook, write_notebook
+from .lab import browser_page, centre, jupyterlab, output, printed, run_notebook, write_notebook
 from .measure import Row
 
 SETUP = """
@@ -113,6 +113,6 @@ def redraw_times() -> list[Row]:
                 times = _times(page, view, control)
                 summary = {"redraws": len(times), "median_ms": median(times), "slowest_ms": max(times)}
                 measured.append({"widget": name, "control": control[0], **summary})
-            kernel_mb = float(run_cell(page, len(WIDGETS) + 1).locator("pre").inner_text())
+            kernel_mb = float(printed(page, len(WIDGETS) + 1))
             rows += [row | {"kernel_mb": kernel_mb} for row in measured]
     return rows

@@ -17,6 +17,7 @@ from benchmarks.lab import (
     jupyterlab,
     open_notebook,
     output,
+    printed,
     run_cell,
     run_notebook,
     write_notebook,
@@ -98,7 +99,7 @@ def view(page, cell):
 
 def value(page, expression):
     """What the kernel holds now."""
-    return json.loads(run_cell(page, SPARE, f"print(json.dumps({expression}))").inner_text())
+    return json.loads(printed(page, SPARE, f"print(json.dumps({expression}))"))
 
 
 def reset_distances(page):
@@ -392,9 +393,9 @@ def test_the_progress_bar_goes_though_the_budget_is_not_spent(page):
         new MutationObserver(note).observe(document.body, {childList: true, subtree: true});
     }"""
     page.evaluate(watch)
-    shown = run_cell(page, BAR, SEARCH)
-    expect(shown.locator("progress, .jupyter-widgets")).to_have_count(0)
-    assert float(shown.inner_text()) < 3.15 and 0 < max(page.evaluate("bars.splice(0)")) < 1
+    cost = float(printed(page, BAR, SEARCH))
+    expect(output(page, BAR).locator("progress, .jupyter-widgets")).to_have_count(0)
+    assert cost < 3.15 and 0 < max(page.evaluate("bars.splice(0)")) < 1
 
     shown = run_cell(page, SPARE, FAILING)
     expect(shown).to_contain_text("ZeroDivisionError")
