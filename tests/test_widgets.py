@@ -141,6 +141,7 @@ def test_dragging_the_mean_and_the_boundary_changes_the_task(page):
     drag(page, centre(boundary), (x, y - 60))
     expect(widget).to_contain_text("μ = (1.50, 5.00), b = (0.02, 1.00)")
     expect(output(page, GRATINGS).locator(".widget-readout")).to_have_text(["1.50", "5.00", "0.00", "1.55"])
+    assert value(page, "gratings.value.mean") == [1.5, 5]
     assert value(page, "list(gratings.value.parameters)") == pytest.approx(
         [1.5, 5, np.cos(1.55), np.sin(1.55)]
     )
@@ -273,8 +274,29 @@ def test_any_name_stays_distinct_and_stays_text(page):
         expect(widget.locator(".taskorder-key")).to_contain_text(name)
     boxes = whole.locator(".widget-checkbox label:visible").all_inner_texts()
     assert boxes == whole.get_by_label("inspect").locator("option").all_inner_texts()[1:]
-    assert len(set(boxes)) == 6 and ODD[4] in boxes
+    assert len({page.evaluate(PIXELS, box) for box in boxes}) == 6 and ODD[4] in boxes
     expect(whole.locator("img, mjx-container, [data-mime-type$=stderr]")).to_have_count(0)
+
+
+def test_a_pin_outlasts_the_spelling_of_a_name_that_no_font_has(page):
+    source = """private = distance_explorer(pd.DataFrame(np.ones((3, 3)), *[["a", "\\U000f1234", "\\U000f1235"]] * 2))
+private.first.index = 3; private"""
+    shown = run_cell(page, BAR, source)
+    expect(shown.get_by_label("pin first").locator("option").last).to_have_text(re.compile("^[ -~]+$"))
+    assert shown.get_by_label("pin first").evaluate("menu => menu.selectedIndex") == 3
+    assert value(page, "private.value.order[0]") == "\U000f1235"
+    run_cell(page, BAR, "pass")
+
+
+def test_a_figure_of_awkward_names_has_a_key_and_no_warnings(page):
+    source = """pairs = zip(odd[:4], to.grating_tasks(4, n_train=100, n_val=50))
+to.train(learner, [to.Task(name, task.train, task.val) for name, task in pairs]).plot();"""
+    shown = run_cell(page, BAR, source)
+    expect(shown.locator("img")).to_be_visible()
+    for name in LONG:
+        expect(shown).to_contain_text(name)
+    expect(shown.locator("[data-mime-type$=stderr]")).to_have_count(0)
+    run_cell(page, BAR, "pass")
 
 
 LEFT_EDGE = """(element, words) => {
@@ -358,6 +380,9 @@ def test_a_dark_theme_and_a_narrow_window_stay_readable(page, width):
         expect(page.locator("body")).to_have_attribute("data-jp-theme-light", "false")
         for cell in (GRATINGS, DISTANCES, PLAYGROUND, NAMES):
             widget = view(page, cell)
+            if cell == NAMES:
+                output(page, cell).get_by_label("inspect").select_option(index=3)
+                expect(widget.locator("td")).to_have_count(10)
             page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
             sizes, overhangs, lightness = np.array(widget.evaluate(TEXTS)).T
             assert len(sizes) > 8 and sizes.min() > 11.9 and overhangs.max() < 2 and lightness.min() > 200

@@ -93,7 +93,7 @@ def _shaded(table: pd.DataFrame) -> dict[str, Any]:
         "directed": not table.equals(table.T),
     }
 
-# %% ../../nbs/widgets/distances.ipynb #08a1b0b2
+# %% ../../nbs/widgets/distances.ipynb #52911597
 def _menu(description: str, options: list[Any]) -> ipywidgets.Dropdown:
     look = {"style": {"description_width": "4.5em"}, "layout": {"width": "18em"}}
     return ipywidgets.Dropdown(options=options, description=description, **look)
@@ -110,11 +110,14 @@ def _position(menu: ipywidgets.Dropdown) -> int | None:
     return None if _chosen(menu) is None else [name for _, name in menu.options].index(menu.value) - 1
 
 
-def _check_box(name: str, label: str) -> ipywidgets.Checkbox:
-    text = label.replace("\\", "\\\\").replace("$", r"\$")  # or JupyterLab reads it as maths
-    return ipywidgets.Checkbox(True, description=text, tooltip=name, indent=False)
+def _relabel(menu: ipywidgets.Dropdown, labelled: Iterable[tuple[str, Any]]) -> None:
+    "List these labels and tasks, and keep the choice."
+    index = menu.index
+    with menu.hold_sync():
+        menu.options = [("–", ""), *labelled]
+        menu.index = index or 0
 
-# %% ../../nbs/widgets/distances.ipynb #27d2731e
+# %% ../../nbs/widgets/distances.ipynb #d8cda132
 class DistanceExplorer(Panel):
     "The widget that `distance_explorer` returns. All `tables` have the same tasks in the same order."
 
@@ -129,12 +132,10 @@ class DistanceExplorer(Panel):
 
         self.measure = _menu("measure", list(tables))
         self.goal = _menu("path", ["max", "min", "random"])
-        labelled = list(zip(setting["labels"][0], self._names, strict=True))
-        task_menus = [
-            _menu(text, [("–", ""), *labelled]) for text in ("pin first", "pin last", "inspect", "edge to")
-        ]
+        task_menus = [_menu(text, []) for text in ("pin first", "pin last", "inspect", "edge to")]
         self.first, self.last, self.task, self.other = task_menus
-        self.kept = {name: _check_box(str(name), label) for label, name in labelled}
+        self.kept = {name: ipywidgets.Checkbox(True, tooltip=str(name), indent=False) for name in self._names}
+        self._on_label(setting["labels"][0])
         again = ipywidgets.Button(description="New random path")
         again.on_click(lambda _: self._update(self._show_random))
         keep = ipywidgets.Label("keep", layout={"margin": "2px 10px 2px 28px"})
@@ -155,6 +156,14 @@ class DistanceExplorer(Panel):
     def _show_random(self) -> None:
         self._priority = self._rng.random(len(self._names))
         self.goal.value = "random"
+
+    def _on_label(self, labels: list[str]) -> None:
+        for menu in (self.first, self.last, self.task, self.other):
+            _relabel(menu, zip(labels, self._names, strict=True))
+        for label, box in zip(labels, self.kept.values(), strict=True):
+            box.description = label.replace("\\", "\\\\").replace(
+                "$", r"\$"
+            )  # or JupyterLab reads it as maths
 
     def _on_pick(self, tasks: list[int]) -> None:
         self.task.index, self.other.index = [*(task + 1 for task in tasks), 0, 0][:2]

@@ -29,7 +29,7 @@ def _slider(name: str, value: float, low: float, high: float) -> ipywidgets.Floa
     look = {"style": {"description_width": "6.5em"}, "layout": {"width": "26em"}}
     return ipywidgets.FloatSlider(value, min=low, max=high, step=0.05, description=name, **look)
 
-# %% ../../nbs/widgets/gratings.ipynb #ccd37ebb
+# %% ../../nbs/widgets/gratings.ipynb #0f7de6cb
 class GratingExplorer(Panel):
     "The widget that `grating_explorer` returns. Its sliders are `orientation`, `frequency`, `phase` and `boundary`."
 
@@ -59,12 +59,14 @@ class GratingExplorer(Panel):
     @property
     def value(self) -> GratingTask:
         "The task that the sliders describe."
-        mean = self.orientation.value, self.frequency.value
-        normal = np.cos(self.boundary.value), np.sin(self.boundary.value)
+        state = self._state()
+        mean = state["orientation"], state["frequency"]
+        normal = np.cos(state["boundary"]), np.sin(state["boundary"])
         return grating_task(self._name, mean, normal, **self._options)
 
     def _state(self) -> dict[str, Any]:
-        return {key: slider.value for key, slider in self._sliders.items()}
+        # A slider in the browser answers 5 with 5.000000000000001.
+        return {key: round(slider.value, 12) for key, slider in self._sliders.items()}
 
     def _on_move(self, **values: float) -> None:
         for key, value in values.items():

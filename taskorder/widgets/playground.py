@@ -29,7 +29,7 @@ from ..training.settings import is_torchmetric
 from ..training.trainer import Trainer
 from .live import Panel, histogram, task_setting
 
-# %% ../../nbs/widgets/playground.ipynb #ae539b3d
+# %% ../../nbs/widgets/playground.ipynb #5336b812
 _MOST_LISTED = 6
 _SAMPLE = 1000
 
@@ -63,13 +63,13 @@ class _Predictions:
         rounding = 1e-9 * abs(score)
         predicted = score_label(self._scale, after=f"{score:.{decimals}f}")
         facts = {
-            "predicted": f"forgetting {fall:.{decimals}f}, {predicted}",
+            "predicted": f"forgetting {fall:z.{decimals}f}, {predicted}",
             "standing": f"{(self._all < fall - rounding).sum():,} of {self._among} are predicted to forget less",
             "planner": self._plan.note,
         }
         return {"predicted": float(fall), "facts": facts}
 
-# %% ../../nbs/widgets/playground.ipynb #902dd476
+# %% ../../nbs/widgets/playground.ipynb #412a0d36
 _TRIES_DRAWN = 5
 
 
@@ -91,7 +91,7 @@ def _trained_scene(runs: pd.DataFrame, latest: int, names: Sequence[str], scale:
     curves = [_numbers(curve) for curve in runs[scale.name].iloc[latest].to_numpy().T]
     decimals = decimals_for(scale.name, runs[scale.average])
     rows = [
-        [label, list(map(names.index, order)), f"{average:.{decimals}f}", f"{fall:.{decimals}f}"]
+        [label, list(map(names.index, order)), f"{average:.{decimals}f}", f"{fall:z.{decimals}f}"]
         for label, order, average, fall in runs[["order", scale.average, "forgetting"]].itertuples()
     ]
     return {

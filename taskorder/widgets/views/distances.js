@@ -2,6 +2,8 @@
 
 const MOST_UPRIGHT = 12;
 const MOST_WITH_ALL_EDGES = 20;
+const MOST_LINES_OF_ORDER = 8;
+const ROOM_FOR_DISTANCES = 170;
 
 function steps(path) {
   return path.slice(1).map((to, index) => [path[index], to]);
@@ -61,14 +63,14 @@ function circle(count, size, labelWidth, directed) {
   return { height, radius, place, arc, head, label, nearest };
 }
 
-function createView(root, { names, labels: shortened, colours, ramp, measures }, kernel) {
+function createView(root, { names, labels: shortened, respelt, colours, ramp, measures }, kernel) {
   const tasks = names.map((_, task) => task);
   const reading = html("div", { class: "taskorder-reading", style: `height: ${22 * Math.min(names.length, 6) + 6}px` });
-  let scene, width, measure, labels, highlighters;
+  let scene, width, measure, labels, tableLabels, highlighters;
   let hovered = [];
 
   const shade = ([from, to]) => ramp[measure.shades[from][to]];
-  const named = (task) => [swatch(colours[task]), html("bdi", { title: names[task] }, shortened[0][task])];
+  const named = (task) => [swatch(colours[task]), html("bdi", { title: names[task] }, tableLabels[task])];
   const keptEdges = () => edgesAmong(tasks.filter((task) => scene.kept[task]), measure.directed);
   const touching = (subject) => edgesAmong(tasks, measure.directed).filter((edge) =>
     subject.length === 2
@@ -241,12 +243,15 @@ function createView(root, { names, labels: shortened, colours, ramp, measures },
     measure = measures[scene.measure];
     highlighters = [];
     const size = columnWidth(width);
-    labels = [names, ...shortened].find((each) => widest(each, root) <= 0.24 * size) ?? tasks.map((task) => String(task + 1));
+    const fitting = (room) => [names, ...shortened].find((each) => widest(each, root) <= room);
+    labels = fitting(0.24 * size) ?? tasks.map((task) => String(task + 1));
+    tableLabels = fitting(size - ROOM_FOR_DISTANCES) ?? labels;
+    const inOrder = widest([names.join(" → ")], root) <= MOST_LINES_OF_ORDER * width ? names : labels;
     const mark = { at: scene.length, stroke: scene.colour, "stroke-width": 3 };
     const lengths = scene.path && histogram(scene.lengths, [mark], "lengths of the paths", size);
     redraw(
       root,
-      scene.path && card(scene.title, { order: arrows(scene.path.map((task) => names[task])), length: scene.standing }),
+      scene.path && card(scene.title, { order: arrows(scene.path.map((task) => inOrder[task])), length: scene.standing }),
       row(
         column(size, graph(size), actions(), reading),
         column(size, caption(`${scene.measure}, from row to column`), heatMap(size), colourBar(), lengths),
@@ -255,6 +260,9 @@ function createView(root, { names, labels: shortened, colours, ramp, measures },
     );
     highlight();
   }
+
+  // Only the browser knows which names the menus and check boxes would show as boxes.
+  if (respelt) kernel.send({ name: "label", labels: shortened[0] });
 
   // The keyboard points at the task that has the focus.
   root.addEventListener("focusin", ({ target }) => target.matches(".node:focus-visible") && hover([Number(target.dataset.task)]));

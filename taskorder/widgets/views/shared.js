@@ -102,6 +102,7 @@ function legible(setting) {
   const boxed = setting.names.map((name, task) => name !== whole[task] && !hasFont(name));
   return {
     ...setting,
+    respelt: boxed.includes(true),
     names: setting.names.map((name, task) => (boxed[task] ? `${name} (${whole[task]})` : name)),
     labels: setting.labels.map((labels, size) => labels.map((label, task) => (boxed[task] ? short[size][task] : label))),
   };
