@@ -93,7 +93,7 @@ def _shaded(table: pd.DataFrame) -> dict[str, Any]:
         "directed": not table.equals(table.T),
     }
 
-# %% ../../nbs/widgets/distances.ipynb #52911597
+# %% ../../nbs/widgets/distances.ipynb #7ce5a5f5
 def _menu(description: str, options: list[Any]) -> ipywidgets.Dropdown:
     look = {"style": {"description_width": "4.5em"}, "layout": {"width": "18em"}}
     return ipywidgets.Dropdown(options=options, description=description, **look)
@@ -110,6 +110,11 @@ def _position(menu: ipywidgets.Dropdown) -> int | None:
     return None if _chosen(menu) is None else [name for _, name in menu.options].index(menu.value) - 1
 
 
+def _not_maths(label: str) -> str:
+    "JupyterLab reads dollars and backslashes in a control's description as maths, unless they are escaped."
+    return label.replace("\\", "\\\\").replace("$", r"\$")
+
+
 def _relabel(menu: ipywidgets.Dropdown, labelled: Iterable[tuple[str, Any]]) -> None:
     "List these labels and tasks, and keep the choice."
     index = menu.index
@@ -117,7 +122,7 @@ def _relabel(menu: ipywidgets.Dropdown, labelled: Iterable[tuple[str, Any]]) -> 
         menu.options = [("–", ""), *labelled]
         menu.index = index or 0
 
-# %% ../../nbs/widgets/distances.ipynb #d8cda132
+# %% ../../nbs/widgets/distances.ipynb #0d012de8
 class DistanceExplorer(Panel):
     "The widget that `distance_explorer` returns. All `tables` have the same tasks in the same order."
 
@@ -161,9 +166,7 @@ class DistanceExplorer(Panel):
         for menu in (self.first, self.last, self.task, self.other):
             _relabel(menu, zip(labels, self._names, strict=True))
         for label, box in zip(labels, self.kept.values(), strict=True):
-            box.description = label.replace("\\", "\\\\").replace(
-                "$", r"\$"
-            )  # or JupyterLab reads it as maths
+            box.description = _not_maths(label)
 
     def _on_pick(self, tasks: list[int]) -> None:
         self.task.index, self.other.index = [*(task + 1 for task in tasks), 0, 0][:2]
