@@ -29,7 +29,7 @@ def _slider(name: str, value: float, low: float, high: float) -> ipywidgets.Floa
     look = {"style": {"description_width": "6.5em"}, "layout": {"width": "26em"}}
     return ipywidgets.FloatSlider(value, min=low, max=high, step=0.05, description=name, **look)
 
-# %% ../../nbs/widgets/gratings.ipynb #0f7de6cb
+# %% ../../nbs/widgets/gratings.ipynb #51dcf562
 class GratingExplorer(Panel):
     "The widget that `grating_explorer` returns. Its sliders are `orientation`, `frequency`, `phase` and `boundary`."
 
@@ -41,9 +41,9 @@ class GratingExplorer(Panel):
         self.frequency = _slider("frequency ω", 3, 0, 6)
         self.phase = _slider("phase φ", 0, 0, 1)
         self.boundary = _slider("boundary", 0.8, -3.15, 3.15)
+        self._sliders = {key: getattr(self, key) for key in ("orientation", "frequency", "phase", "boundary")}
         _ = self.value  # bad options fail here, in the cell
 
-        self._sliders = {key: getattr(self, key) for key in ("orientation", "frequency", "phase", "boundary")}
         setting = {
             "name": name,
             "size": int(options["size"]),
