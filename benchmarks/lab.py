@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import shutil
 import subprocess
@@ -102,6 +103,8 @@ def output(page: Page, index: int) -> Locator:
 
 def run_cell(page: Page, index: int, source: str | None = None) -> Locator:
     "Runs one cell again, with this `source` if one is given, and returns its output."
+    # As a click would, take the focus from any view. Its next drawing would make its own cell the active one.
+    page.evaluate("document.activeElement.blur()")
     page.evaluate(f"jupyterapp.shell.currentWidget.content.activeCellIndex = {index}")
     if source is not None:
         cell = "jupyterapp.shell.currentWidget.content.activeCell"
@@ -110,7 +113,12 @@ def run_cell(page: Page, index: int, source: str | None = None) -> Locator:
     return output(page, index)
 
 
+def printed(page: Page, index: int, source: str | None = None) -> str:
+    "Runs a cell, and returns what it prints, which JupyterLab draws a moment after the cell ends."
+    return run_cell(page, index, source).locator("pre").filter(has_text=re.compile(r"\S")).inner_text()
+
+
 def centre(element: Locator) -> tuple[float, float]:
     "Where to put the mouse to point at this element."
-    box = element.bounding_box()
+    box = element.bounding_box() or element.bounding_box()  # a redraw may replace it during the first look
     return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2

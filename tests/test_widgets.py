@@ -17,6 +17,7 @@ from benchmarks.lab import (
     jupyterlab,
     open_notebook,
     output,
+    printed,
     run_cell,
     run_notebook,
     write_notebook,
@@ -68,9 +69,12 @@ def address(folder):
 @pytest.fixture(scope="module")
 def shared_page(address):
     with browser_page() as page:
+        requests = []
+        page.on("request", lambda request: requests.append(request.url))
         run_notebook(page, address.format("widgets.ipynb"))
         expect(page.locator(".taskorder-live:visible")).to_have_count(4)
         yield page
+    assert [url for url in requests if not re.match(r"(blob:)?http://127\.0\.0\.1:|data:", url)] == []
 
 
 @pytest.fixture
@@ -95,7 +99,7 @@ def view(page, cell):
 
 def value(page, expression):
     """What the kernel holds now."""
-    return json.loads(run_cell(page, SPARE, f"print(json.dumps({expression}))").inner_text())
+    return json.loads(printed(page, SPARE, f"print(json.dumps({expression}))"))
 
 
 def reset_distances(page):
@@ -137,6 +141,7 @@ def test_dragging_the_mean_and_the_boundary_changes_the_task(page):
     drag(page, centre(boundary), (x, y - 60))
     expect(widget).to_contain_text("μ = (1.50, 5.00), b = (0.02, 1.00)")
     expect(output(page, GRATINGS).locator(".widget-readout")).to_have_text(["1.50", "5.00", "0.00", "1.55"])
+    assert value(page, "gratings.value.mean") == [1.5, 5]
     assert value(page, "list(gratings.value.parameters)") == pytest.approx(
         [1.5, 5, np.cos(1.55), np.sin(1.55)]
     )
@@ -250,18 +255,67 @@ def test_the_check_boxes_make_one_row(page):
     assert all(20 < gap < 120 for gap in np.diff([box["x"] for box in boxes]))
 
 
+PIXELS = """words => {
+    const pen = document.createElement('canvas').getContext('2d');
+    pen.fillText(words, 0, 20);
+    return pen.canvas.toDataURL();
+}"""
+
+
 def test_any_name_stays_distinct_and_stays_text(page):
     widget, whole = view(page, NAMES), output(page, NAMES)
     labels = widget.get_by_label("distance graph").locator("text").all_text_contents()
-    assert labels[:2] == ODD[:2] and [label[-4:] for label in labels[2:4]] == ["2019", "2020"]
+    assert len(set(labels)) == 6 and [label[-4:] for label in labels[2:4]] == ["2019", "2020"]
+    # As many boxes would look alike, whatever fonts this browser has.
+    assert len({page.evaluate(PIXELS, label) for label in labels}) == 6
     for name in ODD:
         expect(widget.locator(".taskorder-card")).to_contain_text(name)
     for name in LONG:
         expect(widget.locator(".taskorder-key")).to_contain_text(name)
     boxes = whole.locator(".widget-checkbox label:visible").all_inner_texts()
     assert boxes == whole.get_by_label("inspect").locator("option").all_inner_texts()[1:]
-    assert len(set(boxes)) == 6 and ODD[4] in boxes
+    assert len({page.evaluate(PIXELS, box) for box in boxes}) == 6 and ODD[4] in boxes
     expect(whole.locator("img, mjx-container, [data-mime-type$=stderr]")).to_have_count(0)
+
+
+def test_a_pin_outlasts_the_spelling_of_a_name_that_no_font_has(page):
+    source = """private = distance_explorer(pd.DataFrame(np.ones((3, 3)), *[["a", "\\U000f1234", "\\U000f1235"]] * 2))
+private.first.index = 3; private"""
+    shown = run_cell(page, BAR, source)
+    expect(shown.get_by_label("pin first").locator("option").last).to_have_text(re.compile("^[ -~]+$"))
+    assert shown.get_by_label("pin first").evaluate("menu => menu.selectedIndex") == 3
+    assert value(page, "private.value.order[0]") == "\U000f1235"
+    run_cell(page, BAR, "pass")
+
+
+def test_a_figure_of_awkward_names_has_a_key_and_no_warnings(page):
+    source = """pairs = zip(odd[:4], to.grating_tasks(4, n_train=100, n_val=50))
+to.train(learner, [to.Task(name, task.train, task.val) for name, task in pairs]).plot();"""
+    shown = run_cell(page, BAR, source)
+    expect(shown.locator("img")).to_be_visible()
+    for name in LONG:
+        expect(shown).to_contain_text(name)
+    expect(shown.locator("[data-mime-type$=stderr]")).to_have_count(0)
+    run_cell(page, BAR, "pass")
+
+
+LEFT_EDGE = """(element, words) => {
+    const texts = document.createTreeWalker(element, NodeFilter.SHOW_TEXT), range = new Range();
+    while (!texts.nextNode().data.includes(words));
+    const start = texts.currentNode.data.indexOf(words);
+    range.setStart(texts.currentNode, start), range.setEnd(texts.currentNode, start + words.length);
+    return range.getBoundingClientRect().left;
+}"""
+
+
+def test_names_written_from_the_right_do_not_reverse_an_order(page):
+    names = ["אחד", "שתיים", "שלוש"]
+    source = f"""hebrew = distance_explorer(pd.DataFrame([[0, 9, 1], [1, 0, 9], [1, 1, 0]], {names}, {names}))
+display(hebrew, hebrew.value)"""
+    shown = run_cell(page, BAR, source)
+    for card in (shown.locator(".taskorder-live .taskorder-card"), shown.locator(".tex2jax_ignore").last):
+        assert np.all(np.diff([card.evaluate(LEFT_EDGE, name) for name in names]) > 0)
+    run_cell(page, BAR, "pass")
 
 
 def test_dragging_a_task_predicts_and_training_keeps_its_colour(page):
@@ -316,15 +370,19 @@ TEXTS = """view => [...view.querySelectorAll('text:not(.on-handle), td, strong')
 })"""
 
 
-def test_a_dark_theme_and_a_narrow_window_stay_readable(page):
+@pytest.mark.parametrize("width", [600, 390])
+def test_a_dark_theme_and_a_narrow_window_stay_readable(page, width):
     reset_distances(page)
     command(page, "apputils:change-theme", theme="JupyterLab Dark")
-    command(page, "application:toggle-left-area")
-    page.set_viewport_size({"width": 600, "height": 1300})
+    page.evaluate("jupyterapp.shell.collapseLeft()")
+    page.set_viewport_size({"width": width, "height": 1300})
     try:
         expect(page.locator("body")).to_have_attribute("data-jp-theme-light", "false")
         for cell in (GRATINGS, DISTANCES, PLAYGROUND, NAMES):
             widget = view(page, cell)
+            if cell == NAMES:
+                output(page, cell).get_by_label("inspect").select_option(index=3)
+                expect(widget.locator("td")).to_have_count(10)
             page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
             sizes, overhangs, lightness = np.array(widget.evaluate(TEXTS)).T
             assert len(sizes) > 8 and sizes.min() > 11.9 and overhangs.max() < 2 and lightness.min() > 200
@@ -360,9 +418,9 @@ def test_the_progress_bar_goes_though_the_budget_is_not_spent(page):
         new MutationObserver(note).observe(document.body, {childList: true, subtree: true});
     }"""
     page.evaluate(watch)
-    shown = run_cell(page, BAR, SEARCH)
-    expect(shown.locator("progress, .jupyter-widgets")).to_have_count(0)
-    assert float(shown.inner_text()) < 3.15 and 0 < max(page.evaluate("bars.splice(0)")) < 1
+    cost = float(printed(page, BAR, SEARCH))
+    expect(output(page, BAR).locator("progress, .jupyter-widgets")).to_have_count(0)
+    assert cost < 3.15 and 0 < max(page.evaluate("bars.splice(0)")) < 1
 
     shown = run_cell(page, SPARE, FAILING)
     expect(shown).to_contain_text("ZeroDivisionError")

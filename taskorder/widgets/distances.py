@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['DistanceExplorer', 'distance_explorer']
 
-# %% ../../nbs/widgets/distances.ipynb #096f4914
+# %% ../../nbs/widgets/distances.ipynb #5e54b2da
 from collections.abc import Iterable, Mapping
 from functools import cache
 from itertools import permutations
@@ -20,7 +20,7 @@ from matplotlib.figure import Figure
 
 from ..base.arguments import whole_number
 from ..base.constraints import by_priority, precedence
-from ..base.display import PATH_COLOURS, arrows
+from ..base.display import PATH_COLOURS
 from ..base.graph import plot_graph
 from ..base.paths import Route, best_path, path_length
 from ..base.plots import colour_scale, plot_distances
@@ -70,14 +70,13 @@ def _all_lengths(table: pd.DataFrame, first: Any, last: Any) -> np.ndarray:
     paths = np.hstack([heads, middles, tails])
     return table.to_numpy()[paths[:, :-1], paths[:, 1:]].sum(axis=1)
 
-# %% ../../nbs/widgets/distances.ipynb #39dffca3
+# %% ../../nbs/widgets/distances.ipynb #8ab54cfb
 def _describe(route: Route, lengths: np.ndarray) -> dict[str, Any]:
     shorter = np.mean((lengths < route.length) & ~np.isclose(lengths, route.length, 1e-9, 0))
     among = f"{'a sample of' if len(route.order) > _MOST_LISTED else 'all'} {len(lengths):,} paths"
     proof = "proved best" if route.optimal else "quick search, not proved best"
     title = "random path" if route.goal == "random" else f"{route.goal} path, {proof}"
-    length = f"{route.length:.4g}, longer than {shorter:.1%} of {among}"
-    return {"title": title, "facts": {"order": arrows(route.order), "length": length}}
+    return {"title": title, "standing": f"{route.length:.4g}, longer than {shorter:.1%} of {among}"}
 
 # %% ../../nbs/widgets/distances.ipynb #e0839002
 _RAMP = [to_hex(colour) for colour in colormaps["viridis"](np.linspace(0.15, 1, 64))]
@@ -94,7 +93,7 @@ def _shaded(table: pd.DataFrame) -> dict[str, Any]:
         "directed": not table.equals(table.T),
     }
 
-# %% ../../nbs/widgets/distances.ipynb #08a1b0b2
+# %% ../../nbs/widgets/distances.ipynb #7ce5a5f5
 def _menu(description: str, options: list[Any]) -> ipywidgets.Dropdown:
     look = {"style": {"description_width": "4.5em"}, "layout": {"width": "18em"}}
     return ipywidgets.Dropdown(options=options, description=description, **look)
@@ -111,11 +110,19 @@ def _position(menu: ipywidgets.Dropdown) -> int | None:
     return None if _chosen(menu) is None else [name for _, name in menu.options].index(menu.value) - 1
 
 
-def _check_box(name: str, label: str) -> ipywidgets.Checkbox:
-    text = label.replace("\\", "\\\\").replace("$", r"\$")  # or JupyterLab reads it as maths
-    return ipywidgets.Checkbox(True, description=text, tooltip=name, indent=False)
+def _not_maths(label: str) -> str:
+    "JupyterLab reads dollars and backslashes in a control's description as maths, unless they are escaped."
+    return label.replace("\\", "\\\\").replace("$", r"\$")
 
-# %% ../../nbs/widgets/distances.ipynb #27d2731e
+
+def _relabel(menu: ipywidgets.Dropdown, labelled: Iterable[tuple[str, Any]]) -> None:
+    "List these labels and tasks, and keep the choice."
+    index = menu.index
+    with menu.hold_sync():
+        menu.options = [("–", ""), *labelled]
+        menu.index = index or 0
+
+# %% ../../nbs/widgets/distances.ipynb #0d012de8
 class DistanceExplorer(Panel):
     "The widget that `distance_explorer` returns. All `tables` have the same tasks in the same order."
 
@@ -130,12 +137,10 @@ class DistanceExplorer(Panel):
 
         self.measure = _menu("measure", list(tables))
         self.goal = _menu("path", ["max", "min", "random"])
-        labelled = list(zip(setting["labels"][0], self._names, strict=True))
-        task_menus = [
-            _menu(text, [("–", ""), *labelled]) for text in ("pin first", "pin last", "inspect", "edge to")
-        ]
+        task_menus = [_menu(text, []) for text in ("pin first", "pin last", "inspect", "edge to")]
         self.first, self.last, self.task, self.other = task_menus
-        self.kept = {name: _check_box(str(name), label) for label, name in labelled}
+        self.kept = {name: ipywidgets.Checkbox(True, tooltip=str(name), indent=False) for name in self._names}
+        self._on_label(setting["labels"][0])
         again = ipywidgets.Button(description="New random path")
         again.on_click(lambda _: self._update(self._show_random))
         keep = ipywidgets.Label("keep", layout={"margin": "2px 10px 2px 28px"})
@@ -156,6 +161,12 @@ class DistanceExplorer(Panel):
     def _show_random(self) -> None:
         self._priority = self._rng.random(len(self._names))
         self.goal.value = "random"
+
+    def _on_label(self, labels: list[str]) -> None:
+        for menu in (self.first, self.last, self.task, self.other):
+            _relabel(menu, zip(labels, self._names, strict=True))
+        for label, box in zip(labels, self.kept.values(), strict=True):
+            box.description = _not_maths(label)
 
     def _on_pick(self, tasks: list[int]) -> None:
         self.task.index, self.other.index = [*(task + 1 for task in tasks), 0, 0][:2]
