@@ -42,6 +42,10 @@ website:
           - paper/362_training.ipynb
           - paper/4_verdict.ipynb
           - paper/4_discussion.ipynb
+          - paper/41_heads.ipynb
+          - paper/42_length.ipynb
+          - paper/43_blur.ipynb
+          - paper/44_representations.ipynb
       - section: Guides
         contents:
           - guides/image_folders.ipynb
@@ -60,6 +64,8 @@ website:
           - data/tasks.ipynb
           - data/splitting.ipynb
           - data/loading.ipynb
+          - data/blurring.ipynb
+          - data/mixability.ipynb
           - data/examples.ipynb
           - data/tensors.ipynb
           - data/collation.ipynb
@@ -183,6 +189,8 @@ website:
           - paper/protocols.ipynb
           - paper/task_sets.ipynb
           - paper/contrasts.ipynb
+          - paper/questions.ipynb
+          - paper/order_effects.ipynb
           - paper/figures.ipynb
       - section: Widgets
         contents:

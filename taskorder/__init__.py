@@ -12,6 +12,7 @@ if _TYPE_CHECKING:
     from .auditing.run_tables import audit_runs
     from .base.metrics import average_accuracy, backward_transfer, forgetting, forward_transfer
     from .base.paths import Route, best_path
+    from .data.blurring import blur_tasks
     from .data.gratings import grating_task, grating_tasks
     from .data.loading import load_tasks
     from .data.splitting import split_tasks
@@ -35,8 +36,8 @@ if _TYPE_CHECKING:
 
 __all__ = [
     "Audit", "Best", "EWC", "External", "Learner", "Metric", "Plan", "Problem", "Replay", "Route", "Run",
-    "Task", "audit", "audit_runs", "average_accuracy", "backward_transfer", "best_path", "choose_order",
-    "forgetting", "forward_transfer", "grating_task", "grating_tasks", "load_model", "load_tasks",
+    "Task", "audit", "audit_runs", "average_accuracy", "backward_transfer", "best_path", "blur_tasks",
+    "choose_order", "forgetting", "forward_transfer", "grating_task", "grating_tasks", "load_model", "load_tasks",
     "next_task", "read_log", "read_store", "relu_net", "resnet18", "split_tasks", "task_distances", "train",
     "train_best", "train_jointly", "train_orders",
 ]

@@ -203,7 +203,7 @@ def run_audit(options: Namespace) -> Output:
         getattr(report, writers[file.suffix.lower()])(file)
     return _audit_output(report)
 
-# %% ../../nbs/cli/commands.ipynb #08c7c9b7
+# %% ../../nbs/cli/commands.ipynb #500f45b8
 def run_demo(options: Namespace) -> Output:
     "Run the demo on gratings."
     from taskorder.cli.demo import demo_report
@@ -218,7 +218,7 @@ def run_reproduce(options: Namespace) -> Output:
     findings = reproduce(options.name, **attributes(options, "preset seed out n_sets pilot n_jobs"))
     sections = ["\n".join(f"{name}: {protocol}" for name, protocol in findings.protocols.items())]
     sections.append(_text(findings.summary, index=False, formatters={"p": "{:.2g}".format}))
-    if options.pilot:
+    if options.pilot and hasattr(findings, "power"):  # an open question has intervals, and no tests
         sections.append(_text(findings.power().drop(columns="note"), index=False))
     sections.append(f"Tables and figures are under {options.out}")
     return "\n\n".join(sections), attributes(findings, "experiments protocols summary runs")

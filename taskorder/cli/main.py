@@ -171,7 +171,7 @@ def _add_metrics(commands: Any) -> None:
     add("--metric", default="accuracy", metavar="NAME", help=about)
     add("--better", choices=["higher", "lower"], help="which way the score improves")
 
-# %% ../../nbs/cli/main.ipynb #80ce927c
+# %% ../../nbs/cli/main.ipynb #074d02d0
 def _add_demo(commands: Any) -> None:
     summary = "Choose an order for five grating tasks, and compare it with random orders."
     add = _command(commands, "demo", run_demo, summary)
@@ -181,9 +181,10 @@ def _add_demo(commands: Any) -> None:
 
 def _add_reproduce(commands: Any) -> None:
     add = _command(commands, "reproduce", run_reproduce, "Run or resume one of the paper's experiments.")
-    about = "triples, permutations, true-distance, gratings, mnist, cifar10, cifar100, all, or sensitivity"
+    about = "triples, permutations, true-distance, gratings, mnist, cifar10, cifar100, all, sensitivity, "
+    about += "or an open question: heads, length, blur, representations"
     add("name", metavar="NAME", help=about)
-    about = "default: paper for the ReLU net, cpu for ResNet-18"
+    about = "default: paper for the ReLU net, cpu for ResNet-18 and the open questions"
     add("--preset", choices=["quick", "cpu", "long", "paper"], help=about)
     add(
         "--out", default="results", metavar="DIR", help="for tables, figures and the store (default: results)"
