@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['blur_tasks']
 
-# %% ../../nbs/data/blurring.ipynb #c9981b8f
+# %% ../../nbs/data/blurring.ipynb #d09e2e1a
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -16,9 +16,9 @@ from torch.utils.data import Dataset
 
 from ..base.arguments import listing, positive_number, whole_number
 from .byte_images import ByteImages
-from .collation import read_items
+from .collation import LABEL_KEYS, inputs_and_label, read_items
 from .examples import Examples
-from .isolation import derive_rng
+from .isolation import derive_rng, isolated
 from .mixability import as_dataset, check_mixable
 from .tasks import Task, tasks_by_name
 from .tensors import joined, map_pair
@@ -41,7 +41,7 @@ def _dealt_rows(sizes: Mapping[str, int], share: float, seed: int) -> dict[str, 
             dealt[other] += len(part)
     return taken
 
-# %% ../../nbs/data/blurring.ipynb #540d8577
+# %% ../../nbs/data/blurring.ipynb #408a3600
 @dataclass(eq=False)
 class _Blend(Dataset):
     "A Dataset whose item i is row `rows[i]` of `sources[owners[i]]`."
@@ -49,13 +49,20 @@ class _Blend(Dataset):
     sources: list[Any]
     owners: np.ndarray
     rows: np.ndarray
+    moves_labels: bool
     column_names = None
+
+    def _served(self, item: Any) -> Any:
+        if not self.moves_labels:
+            return item
+        inputs, label = inputs_and_label(item, "A blurred task")
+        return {**inputs, "labels": label}
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, index: int) -> Any:
-        return self.sources[self.owners[index]][int(self.rows[index])]
+        return self._served(self.sources[self.owners[index]][int(self.rows[index])])
 
     def __getitems__(self, indices: list[int]) -> list[Any]:
         owners, rows = self.owners[indices], self.rows[indices]
@@ -63,18 +70,26 @@ class _Blend(Dataset):
             owner: iter(read_items(self.sources[owner], rows[owners == owner].tolist()))
             for owner in np.unique(owners)
         }
-        return [next(read[owner]) for owner in owners]
+        return [self._served(next(read[owner])) for owner in owners]
 
     def select(self, indices: list[int], keep_in_memory: bool = True) -> "_Blend":
-        return _Blend(self.sources, self.owners[indices], self.rows[indices])
+        return _Blend(self.sources, self.owners[indices], self.rows[indices], self.moves_labels)
 
-# %% ../../nbs/data/blurring.ipynb #40011e27
+# %% ../../nbs/data/blurring.ipynb #2bbb98b6
+def _label_keys(dataset: Any) -> tuple[str, ...]:
+    with isolated(0):
+        item = dataset[0]
+    return tuple(key for key in LABEL_KEYS if isinstance(item, Mapping) and key in item)
+
+
 def _mixture(splits: list[Examples], rows: list[np.ndarray], rng: np.random.Generator) -> Any:
     "One split of these rows of each split, shuffled, since a user's own trainer may read it from the top."
     shuffle = rng.permutation(sum(map(len, rows)))
     if any(split.tensors is None for split in splits):
         owners = np.repeat(np.arange(len(splits)), [len(each) for each in rows])
-        return _Blend([*map(as_dataset, splits)], owners[shuffle], np.concatenate(rows)[shuffle])
+        sources = [*map(as_dataset, splits)]
+        moves_labels = len({*map(_label_keys, sources)}) > 1
+        return _Blend(sources, owners[shuffle], np.concatenate(rows)[shuffle], moves_labels)
     parts = [split.subset(each) for split, each in zip(splits, rows, strict=True)]
     are_bytes = all(part.is_widened for part in parts)
     pairs: list[Any] = [part.tensors if are_bytes else part.given for part in parts]

@@ -23,7 +23,7 @@ from .examples import Examples
 from .isolation import isolated
 from .tensors import as_tensor, rows_of
 
-# %% ../../nbs/data/mixability.ipynb #769bf8e0
+# %% ../../nbs/data/mixability.ipynb #b9740aff
 _Form = dict[str, list[tuple[str, tuple[int, ...]]]]  # each part's kind and shape, in a few examples
 _SAMPLED = 8
 
@@ -40,10 +40,10 @@ def _parts(item: Any) -> Iterator[tuple[str, Any]]:
         kept = without_text(item)
         for key, value in item.items():
             if key in kept or key in LABEL_KEYS or set(kept) <= set(LABEL_KEYS):
-                yield "label" if key == "label" else f"column {key}", value
+                yield "label" if key in LABEL_KEYS else f"column {key}", value
     elif isinstance(item, tuple | list) and len(item) > 1:
         if isinstance(item[0], Mapping):
-            yield from ((f"input {key}", value) for key, value in item[0].items())
+            yield from ((f"column {key}", value) for key, value in item[0].items())
         else:
             yield "input", item[0]
         yield "label", item[1]
@@ -57,7 +57,7 @@ def _kind_and_shape(part: str, value: Any) -> tuple[str, tuple[int, ...]]:
     except ValueError:  # for a collate function to deal with
         return "text" if isinstance(value, str) else "objects that aren't arrays", ()
     kind = "floats" if values.is_floating_point() else "bytes" if values.dtype == torch.uint8 else "integers"
-    return "numbers" if part in ("label", "column labels") else kind, tuple(values.shape)
+    return "numbers" if part == "label" else kind, tuple(values.shape)
 
 
 def _form(examples: Examples) -> _Form:
@@ -89,7 +89,7 @@ def _mismatch(first: _Form, second: _Form) -> str | None:
             return f"the {part} has shape {min(shapes[0])} against {min(shapes[1])}. Resize or pad it to one shape."
     return None
 
-# %% ../../nbs/data/mixability.ipynb #dc8a7dec
+# %% ../../nbs/data/mixability.ipynb #b12c306f
 def _named_labels(dataset: Any) -> dict[str, int]:
     "The label of each class, or of each tag that a token can have."
     tags = getattr(getattr(label_feature(dataset), "feature", None), "names", None) or []
@@ -97,7 +97,7 @@ def _named_labels(dataset: Any) -> dict[str, int]:
 
 
 def _check_classes(splits: Mapping[str, Examples]) -> None:
-    fix = "Number the classes alike, as load_tasks(relabel=False) does."
+    fix = "give each class one label of its own, as load_tasks(relabel=False) does."
     labels: dict[str, tuple[str, int]] = {}  # by class, with the first task that has it
     classes: dict[int, tuple[str, str]] = {}
     shared = []
@@ -107,14 +107,14 @@ def _check_classes(splits: Mapping[str, Examples]) -> None:
             if other_label != label:
                 raise ValueError(
                     f"Tasks {other!r} and {task!r} can't be mixed: the class {name!r} is label {other_label} in "
-                    f"one and {label} in the other. {fix}"
+                    f"one and {label} in the other. To mix them, {fix}"
                 )
             other, other_name = classes.setdefault(label, (task, name))
             if other_name != name and other != task:
                 shared.append(f"Label {label} is {other_name!r} in task {other!r} but {name!r} in {task!r}")
     if shared:
         message = f"{shared[0]}, so blurring makes them one class, even with a head for each task."
-        warnings.warn(f"{message} If that isn't meant: {fix}", stacklevel=4)
+        warnings.warn(f"{message} If that isn't meant, {fix}", stacklevel=4)
 
 
 def check_mixable(splits: Mapping[str, Examples]) -> None:
