@@ -176,9 +176,27 @@ def test_relabelled_classes_are_warned_of_or_refused(tmp_path):
         to.blur_tasks(to.load_tasks(tmp_path / "overlapping"), 0.5)
 
 
+@pytest.mark.filterwarnings("error")
+def test_listed_classes_are_warned_of_only_if_they_share_labels(tmp_path):
+    split = np.zeros((16, 3), np.float32), np.arange(16) % 4
+    save_folder(tmp_path, first="ab", second="cd")
+
+    def made(relabel):
+        yield to.embed(nn.Flatten(), to.load_tasks(tmp_path, relabel=relabel))
+        for data in (split, FORMS["Dataset"](*split)):
+            for classes in ([(1, 0), (2, 3)], [(1, 0), (1, 2)]):
+                yield to.split_tasks((data, data), classes=classes, relabel=relabel)
+
+    for tasks in made(relabel=True):
+        with pytest.warns(UserWarning, match="different classes the same label.*relabel=False"):
+            to.blur_tasks(tasks, 0.5)
+    for tasks in made(relabel=False):
+        to.blur_tasks(to.blur_tasks(tasks, 0.5), 0.5)
+
+
 def test_images_held_as_bytes_stay_bytes_and_mix_with_floats():
     split = np.full((40, 4, 4), 255, np.uint8), np.arange(40) % 4
-    tasks = to.split_tasks((split, split), 2)
+    tasks = to.split_tasks((split, split), 2, relabel=False)
     blurred = to.blur_tasks(tasks, 0.5)
     assert all(
         isinstance(t.train, ByteImages) and t.train.held[0].dtype == torch.uint8 for t in tasks + blurred

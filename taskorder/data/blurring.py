@@ -23,7 +23,7 @@ from .mixability import as_dataset, check_mixable
 from .tasks import Task, tasks_by_name
 from .tensors import joined, map_pair
 
-# %% ../../nbs/data/blurring.ipynb #014fc48e
+# %% ../../nbs/data/blurring.ipynb #4a49a9e1
 def _dealt_rows(sizes: Mapping[str, int], share: float, seed: int) -> dict[str, dict[str, np.ndarray]]:
     "For each task, the rows that it takes from each task, itself included."
     names = sorted(sizes)  # so that the order of the list changes nothing
@@ -33,9 +33,8 @@ def _dealt_rows(sizes: Mapping[str, int], share: float, seed: int) -> dict[str, 
     for place, name in enumerate(names):
         replaced = round(share * sizes[name])
         taken[name] = {name: np.sort(shuffled[name][replaced:])}
-        others = (
-            names[place + 1 :] + names[:place]
-        )  # in turn, so that each gives as many odd rows as it takes
+        # In turn, so that each gives as many odd rows as it takes.
+        others = names[place + 1 :] + names[:place]
         for other, part in zip(others, np.array_split(np.arange(replaced), len(others)), strict=True):
             taken[name][other] = shuffled[other].take(dealt[other] + np.arange(len(part)), mode="wrap")
             dealt[other] += len(part)
@@ -98,7 +97,7 @@ def _mixture(splits: list[Examples], rows: list[np.ndarray], rng: np.random.Gene
     mixed: Any = map_pair(lambda values: values[shuffle], whole)
     return ByteImages(mixed) if are_bytes else mixed
 
-# %% ../../nbs/data/blurring.ipynb #aa482721
+# %% ../../nbs/data/blurring.ipynb #36f2889c
 def blur_tasks(tasks: Iterable[Task], share: float, *, seed: int = 0) -> list[Task]:
     """Replace a share of each task's training examples with examples of the other tasks.
 
@@ -132,7 +131,7 @@ def blur_tasks(tasks: Iterable[Task], share: float, *, seed: int = 0) -> list[Ta
     if share == 0:
         return list(named.values())
     splits = {name: Examples.read(task.train, name, "train") for name, task in named.items()}
-    check_mixable(splits)
+    check_mixable(splits, named.values())
     taken = _dealt_rows({name: len(split) for name, split in splits.items()}, float(share), seed)
     if pure := [name for name in named if len(taken[name][name]) == len(splits[name])]:
         message = (

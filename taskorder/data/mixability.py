@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['as_dataset', 'check_mixable']
 
-# %% ../../nbs/data/mixability.ipynb #894e0ff6
+# %% ../../nbs/data/mixability.ipynb #ec26d523
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import combinations
 from typing import Any
@@ -17,10 +17,11 @@ import numpy as np
 import torch
 
 from ..base.arguments import listing
-from .classes import class_numbers, label_feature
+from .classes import class_numbers, label_feature, some_labels
 from .collation import LABEL_KEYS, Items, read_items, without_text
 from .examples import Examples
 from .isolation import isolated
+from .tasks import Task
 from .tensors import as_tensor, rows_of
 
 # %% ../../nbs/data/mixability.ipynb #b9740aff
@@ -89,38 +90,54 @@ def _mismatch(first: _Form, second: _Form) -> str | None:
             return f"the {part} has shape {min(shapes[0])} against {min(shapes[1])}. Resize or pad it to one shape."
     return None
 
-# %% ../../nbs/data/mixability.ipynb #b12c306f
+# %% ../../nbs/data/mixability.ipynb #01f7e55e
 def _named_labels(dataset: Any) -> dict[str, int]:
     "The label of each class, or of each tag that a token can have."
     tags = getattr(getattr(label_feature(dataset), "feature", None), "names", None) or []
     return class_numbers(dataset) or {name: number for number, name in enumerate(tags)}
 
 
-def _check_classes(splits: Mapping[str, Examples]) -> None:
-    fix = "give each class one label of its own, as load_tasks(relabel=False) does."
+_FIX = "give each class one label of its own, as relabel=False does in load_tasks and split_tasks."
+
+
+def _named_clashes(splits: Mapping[str, Examples]) -> Iterator[str]:
+    "The labels that name several classes. A class with several labels is refused."
     labels: dict[str, tuple[str, int]] = {}  # by class, with the first task that has it
     classes: dict[int, tuple[str, str]] = {}
-    shared = []
     for task, examples in splits.items():
         for name, label in _named_labels(examples.dataset).items():
             other, other_label = labels.setdefault(name, (task, label))
             if other_label != label:
                 raise ValueError(
                     f"Tasks {other!r} and {task!r} can't be mixed: the class {name!r} is label {other_label} in "
-                    f"one and {label} in the other. To mix them, {fix}"
+                    f"one and {label} in the other. To mix them, {_FIX}"
                 )
             other, other_name = classes.setdefault(label, (task, name))
             if other_name != name and other != task:
-                shared.append(f"Label {label} is {other_name!r} in task {other!r} but {name!r} in {task!r}")
-    if shared:
-        message = f"{shared[0]}, so blurring makes them one class, even with a head for each task."
-        warnings.warn(f"{message} If that isn't meant, {fix}", stacklevel=4)
+                yield f"Label {label} is {other_name!r} in task {other!r} but {name!r} in {task!r}"
 
 
-def check_mixable(splits: Mapping[str, Examples]) -> None:
-    "Refuse tasks whose examples can't share a batch."
+def _own_labels(task: Task) -> set[int]:
+    "Labels that the task's classes have. They are read from `val`, which earlier blurring has left pure."
+    val = Examples.read(task.val, task.name, "val")
+    labels = some_labels(val.dataset, val.where) if val.tensors is None else val.tensors[1].tolist()
+    return {label for label in labels if isinstance(label, int)}
+
+
+def _listed_clashes(tasks: Iterable[Task]) -> Iterator[str]:
+    "The pairs of tasks that share more labels than classes."
+    known = [(task.name, set(task.classes), _own_labels(task)) for task in tasks if task.classes]
+    for (name, classes, labels), (other, other_classes, other_labels) in combinations(known, 2):
+        if len(labels & other_labels) > len(classes & other_classes):
+            yield f"Tasks {name!r} and {other!r} give different classes the same label"
+
+
+def check_mixable(splits: Mapping[str, Examples], tasks: Iterable[Task] = ()) -> None:
+    "Refuse training splits whose examples can't share a batch, and warn if their tasks' classes would merge."
     forms = {task: _form(examples) for task, examples in splits.items()}
     for first, second in combinations(forms, 2):
         if reason := _mismatch(forms[first], forms[second]):
             raise ValueError(f"Tasks {first!r} and {second!r} can't be mixed: {reason}")
-    _check_classes(splits)
+    if clashes := list(_named_clashes(splits)) or list(_listed_clashes(tasks)):
+        message = f"{clashes[0]}, so blurring makes them one class, even with a head for each task."
+        warnings.warn(f"{message} If that isn't meant, {_FIX}", stacklevel=3)
