@@ -13,7 +13,7 @@ import pandas as pd
 from ..base.display import new_figure
 from .questions import Estimates, Question, order_and_seed, plot_estimates, random_orders
 
-# %% ../../nbs/paper/43_blur.ipynb #37274054
+# %% ../../nbs/paper/43_blur.ipynb #63cdfff9
 _SHARES = [0, 0.2, 0.4, 0.6, 0.7, 0.8]
 _NEGLIGIBLE = 0.01
 
@@ -35,7 +35,7 @@ def _draw(summary: pd.DataFrame) -> Any:
     figure, ax = new_figure(6.5, 3.6)
     plot_estimates(ax, summary, ["order SD", "seed SD"], {str(share): share for share in _SHARES})
     ax.axhline(_NEGLIGIBLE, color="black", linestyle=":", linewidth=1)
-    ax.annotate("one point of accuracy", (0.8, _NEGLIGIBLE), (0, 3), textcoords="offset points", ha="right")
+    ax.annotate("one point of accuracy", (0, _NEGLIGIBLE), (0, 3), textcoords="offset points")
     ax.set(xlabel="share of other tasks' examples", ylabel="SD of forgetting")
     return figure
 
