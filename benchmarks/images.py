@@ -73,5 +73,5 @@ def folder_times() -> list[Row]:
                     to_pil_image(image).save(folder / f"{number}.png")
         folders = to.load_tasks(root)
         arrays = [to.Task(task.name, _as_arrays(task.train), _as_arrays(task.val)) for task in folders]
-        rows = _rows({"arrays": partial(scores, arrays), "folders": partial(scores, folders)}, rounds=3)
+        rows = _rows({"arrays": partial(scores, arrays), "folders": partial(scores, folders)}, rounds=7)
         return rows + _rows({"folders, no cache": partial(scores, folders, TASKORDER_IMAGE_CACHE_MB="0")}, 1)

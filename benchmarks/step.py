@@ -33,7 +33,7 @@ def _microseconds(learner: to.Learner, task: to.Task, others: dict[str, Callable
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     with threadpool_limits(1):
-        seconds = interleaved(contenders | others, rounds=3)
+        seconds = interleaved(contenders | others, rounds=15)
     torch.set_num_threads(threads)
     return [
         {"contender": name, "microseconds": 1e6 * value / learner.steps} for name, value in seconds.items()
@@ -41,7 +41,7 @@ def _microseconds(learner: to.Learner, task: to.Task, others: dict[str, Callable
 
 
 def relu_net_step() -> list[Row]:
-    learner = to.Learner(to.relu_net(), steps=3000, device="cpu")
+    learner = to.Learner(to.relu_net(), steps=1000, device="cpu")
     batch, hidden, weight, gradient = (aligned(rows, 256) for rows in (128, 128, 256, 256))
     batch[:], weight[:] = 0.5, 0.1
 
@@ -64,5 +64,5 @@ def cnn_steps() -> list[Row]:
     return [
         {"model": name} | row
         for name, build in {"strided": small_cnn, "pooling": _pooling_cnn}.items()
-        for row in _microseconds(CNN.replace(model=build(), steps=200, device="cpu"), task, {})
+        for row in _microseconds(CNN.replace(model=build(), steps=100, device="cpu"), task, {})
     ]

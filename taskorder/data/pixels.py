@@ -19,7 +19,7 @@ import torch
 from PIL import ExifTags, Image, ImageFile, ImageOps
 from torch.utils.data import Dataset
 
-# %% ../../nbs/data/pixels.ipynb #06db9c2f
+# %% ../../nbs/data/pixels.ipynb #90cc1b91
 Span = tuple[float, float]  # the values of black and of white
 _SIXTEEN_BITS: Span = (0, 65535)
 
@@ -51,11 +51,11 @@ def _opaque(image: Image.Image) -> Image.Image:
 
 def _shown(file: Path, span: Span) -> Image.Image:
     "The picture, upright and opaque. Grey of over 8 bits comes as floats in [0, 1]."
-    with _opened(file) as opened:
-        image = ImageOps.exif_transpose(opened)
+    with _opened(file) as image:
+        ImageOps.exif_transpose(image, in_place=True)
         if not image.mode.startswith(("I", "F")):
             return _opaque(image) if image.has_transparency_data else image
-        black, white = span if _lacks_range(opened) else _SIXTEEN_BITS
+        black, white = span if _lacks_range(image) else _SIXTEEN_BITS
         levels = np.asarray(image, dtype=np.float64)
         levels = np.where(levels == image.info.get("transparency"), white, levels)
         return Image.fromarray(((levels - black) / (white - black)).astype(np.float32))
@@ -143,11 +143,11 @@ def common_form(files: list[Path], size: int | None, is_transformed: bool = Fals
     _warn_if_coarse(narrowed)
     return colour, _span(rangeless)
 
-# %% ../../nbs/data/pixels.ipynb #15156e0b
+# %% ../../nbs/data/pixels.ipynb #123f6c89
 def _plain(inputs: Any) -> Any:
     "An image as an ordinary tensor. torchvision's v2 transforms give a subclass."
     if isinstance(inputs, Image.Image):
-        return torch.tensor(np.atleast_3d(np.asarray(inputs))).permute(2, 0, 1) / 255
+        return torch.from_numpy(np.atleast_3d(np.asarray(inputs, np.float32) / 255).transpose(2, 0, 1))
     return inputs.as_subclass(torch.Tensor) if isinstance(inputs, torch.Tensor) else inputs
 
 
