@@ -1,5 +1,6 @@
 """A worker that waits for the next call computes what a new one would."""
 
+import multiprocessing
 import os
 import sys
 
@@ -52,6 +53,17 @@ def test_a_worker_is_replaced_when_it_could_be_stale(tmp_path, monkeypatch):
     local_workers._resting[0].tidied.result()
     psutil.Process(pid).kill()
     assert ask(bool)[0] != pid
+
+
+def test_a_child_process_exits_without_waiting_for_its_idle_workers():
+    child = multiprocessing.get_context("spawn").Process(
+        target=exec, args=[f"from {__name__} import ask; ask(int)", {}]
+    )
+    child.start()
+    child.join(120)  # an idle worker stays for 300 seconds
+    exit_code = child.exitcode
+    child.kill()
+    assert exit_code == 0
 
 
 def test_this_process_trains_too_where_there_are_many_orders(expected, tmp_path, monkeypatch):

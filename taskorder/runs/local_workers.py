@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['waiting_workers', 'stop_workers', 'local_executor']
 
-# %% ../../nbs/runs/local_workers.ipynb #4068a3a3
+# %% ../../nbs/runs/local_workers.ipynb #3b9f861c
 import atexit
 import gc
 import math
+import multiprocessing.util
 import os
 import pickle
 import shutil
@@ -20,6 +21,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -129,7 +131,7 @@ _LOCK = threading.Lock()
 if sys.platform != "win32":
     os.register_at_fork(after_in_child=_resting.clear)
 
-# %% ../../nbs/runs/local_workers.ipynb #7237f865
+# %% ../../nbs/runs/local_workers.ipynb #19bae030
 def waiting_workers() -> int:
     "How many workers a call would not have to start."
     return sum(each.is_current() for each in list(_resting))
@@ -158,6 +160,12 @@ def stop_workers() -> None:
             resting = _resting.pop()
             _end(resting.worker, [resting.tidied])
 
+
+@cache
+def _stop_workers_at_exit(_pid: int) -> None:
+    "A `multiprocessing` child waits for its own children before it runs the usual exit handlers."
+    multiprocessing.util.Finalize(None, stop_workers, exitpriority=100)
+
 # %% ../../nbs/runs/local_workers.ipynb #ed785b7c
 class _LocalExecutor:
     "Gives each job to the worker with the fewest."
@@ -174,7 +182,7 @@ class _LocalExecutor:
         self.jobs[worker].append(job)
         return job
 
-# %% ../../nbs/runs/local_workers.ipynb #3ce63d91
+# %% ../../nbs/runs/local_workers.ipynb #04070f7f
 @contextmanager
 def local_executor(size: int, gpus: int, forget: Callable[[], object], folder: Path) -> Iterator[Any]:
     "An executor of `size` workers. At the end each calls `forget`. `folder` holds the call's temporary files."
@@ -183,6 +191,7 @@ def local_executor(size: int, gpus: int, forget: Callable[[], object], folder: P
     executor = _LocalExecutor(workers, folder)
     try:
         yield executor
+        _stop_workers_at_exit(os.getpid())
         for worker in [] if gpus else list(workers):
             _resting.append(_Resting(worker, worker.submit(_tidy, forget)))
             workers.remove(worker)
