@@ -73,3 +73,13 @@ def test_this_process_trains_too_where_there_are_many_orders(expected, tmp_path,
     assert (
         len(trainings(log)) == TRAININGS and len(set(trainings(log))) == 2 and os.getpid() in trainings(log)
     )
+
+
+def test_a_daemon_process_does_the_work_itself(monkeypatch):
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
+    monkeypatch.setattr(workers, "cpu_count", lambda: 4)
+    hours = workers.Demand(width=8, seconds=lambda: 1e4)
+    with workers.Workers().open(max, 0, hours) as pool:
+        assert isinstance(pool, workers.ThisProcess)
+    with pytest.raises(ValueError, match="daemon.*n_jobs=1"):
+        workers.Workers(n_jobs=2).open(max, 0, hours)

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Job', 'ThisProcess', 'Pool', 'Demand', 'Workers']
 
-# %% ../../nbs/runs/workers.ipynb #5165ae81
+# %% ../../nbs/runs/workers.ipynb #d69a330a
+import multiprocessing
 import pickle
 import tempfile
 import uuid
@@ -190,7 +191,7 @@ class Demand:
         "The workers that fill these `cores`. They are one fewer if this process takes jobs too."
         return cores - (not self.gpus and self.width >= _JOBS_TO_JOIN * cores)
 
-# %% ../../nbs/runs/workers.ipynb #ffb46350
+# %% ../../nbs/runs/workers.ipynb #2f9c86d7
 class Workers:
     "Where jobs run, as the user asked."
 
@@ -215,6 +216,12 @@ class Workers:
             size = self.size or getattr(executor, "_max_workers", None) or cpu_count()
         if demand.width == 0 or (executor is None and size <= 1):
             return here
+        if executor is None and multiprocessing.current_process().daemon:
+            if self.size is None:
+                return here
+            raise ValueError(
+                "A daemon process, such as a multiprocessing.Pool's, can't start workers. Use n_jobs=1."
+            )
         if isinstance(executor, ThreadPoolExecutor):
             return nullcontext(Pool(partial(executor.submit, work, shared), lambda: size))
         try:
