@@ -81,5 +81,5 @@ def test_a_daemon_process_does_the_work_itself(monkeypatch):
     hours = workers.Demand(width=8, seconds=lambda: 1e4)
     with workers.Workers().open(max, 0, hours) as pool:
         assert isinstance(pool, workers.ThisProcess)
-    with pytest.raises(ValueError, match="daemon.*n_jobs=1"):
+    with pytest.raises(ValueError, match=r"daemon.*n_jobs=1"):
         workers.Workers(n_jobs=2).open(max, 0, hours)
