@@ -10,7 +10,7 @@ from joblib import cpu_count
 
 from taskorder.training.tiles import blas_kernels
 
-from . import frozen, images, lora, paths, planning, resnet, step, study, widgets, workers
+from . import frozen, images, lora, paths, planning, resnet, shares, step, study, widgets, workers
 
 BENCHMARKS = {
     "step": step.relu_net_step,
@@ -18,6 +18,7 @@ BENCHMARKS = {
     "cnn-step": step.cnn_steps,
     "cnn-study": study.cnn_study,
     "lora": lora.audit_times,
+    "shares": shares.time_shares,
     "embed": images.embedding_times,
     "folders": images.folder_times,
     "workers": workers.call_times,
