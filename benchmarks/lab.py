@@ -118,6 +118,13 @@ def printed(page: Page, index: int, source: str | None = None) -> str:
     return run_cell(page, index, source).locator("pre").filter(has_text=re.compile(r"\S")).inner_text()
 
 
+def heat_map_cell(view: Locator, row: int, column: int, n_tasks: int) -> tuple[float, float]:
+    "Where to put the mouse to point at this cell of the distance explorer's heat map."
+    box = view.locator(".cells").bounding_box()
+    side = box["width"] / n_tasks
+    return box["x"] + (column + 0.5) * side, box["y"] + (row + 0.5) * side
+
+
 def centre(element: Locator) -> tuple[float, float]:
     "Where to put the mouse to point at this element."
     box = element.bounding_box() or element.bounding_box()  # a redraw may replace it during the first look

@@ -7,7 +7,16 @@ from tempfile import TemporaryDirectory
 
 from playwright.sync_api import Locator, Page
 
-from .lab import browser_page, centre, jupyterlab, output, printed, run_notebook, write_notebook
+from .lab import (
+    browser_page,
+    centre,
+    heat_map_cell,
+    jupyterlab,
+    output,
+    printed,
+    run_notebook,
+    write_notebook,
+)
 from .measure import Row
 
 SETUP = """
@@ -66,7 +75,7 @@ def _gratings(page: Page, cell: Locator) -> Iterator[Control]:
 def _distances(page: Page, cell: Locator) -> Iterator[Control]:
     view = cell.locator(".taskorder-live")
     nodes = [centre(view.locator(".node").nth(task)) for task in (1, 2)]
-    cells = [centre(view.locator(".cells rect").nth(index)) for index in (1, 2)]
+    cells = [heat_map_cell(view, 0, column, view.locator(".node").count()) for column in (2, 3)]
     yield "hover over a task", "pointermove", False, lambda turn: page.mouse.move(*nodes[turn % 2])
     yield "hover over a cell", "pointermove", False, lambda turn: page.mouse.move(*cells[turn % 2])
     yield "click a task", "click", False, lambda turn: page.mouse.click(*nodes[turn % 2])

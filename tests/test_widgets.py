@@ -14,6 +14,7 @@ from benchmarks.lab import (
     browser_page,
     centre,
     command,
+    heat_map_cell,
     jupyterlab,
     open_notebook,
     output,
@@ -203,8 +204,10 @@ def test_pointing_reads_both_ways_and_lights_both_pictures(page):
     expect(graph.locator(".lit polyline")).to_have_count(6)
     expect(heat_map.locator(".ring")).to_have_count(2)
 
-    cells = heat_map.locator(".cells rect")  # by rows, without the diagonal
-    page.mouse.move(*centre(cells.nth(5)))
+    largest = heat_map_cell(heat_map, 1, 3, 4)
+    fill = "at => document.elementsFromPoint(...at).find((each) => each.matches('.cells *')).getAttribute('fill')"
+    assert page.evaluate(fill, list(largest)) == "#fde725"  # the top of viridis
+    page.mouse.move(*largest)
     expect(widget.locator("tr")).to_have_text(rows("b from it to it", "d 900 80"))
     rings = [centre(ring) for ring in graph.locator(".ring").all()]
     assert np.allclose(rings, [centre(node(widget, name)) for name in "bd"], atol=1)
@@ -213,7 +216,7 @@ def test_pointing_reads_both_ways_and_lights_both_pictures(page):
     page.mouse.move(*centre(graph.locator(".path path").first))
     expect(widget.locator("tr")).to_have_text(rows("a from it to it", "<i>c</i> 50 40"))
     rings = [centre(ring) for ring in heat_map.locator(".ring").all()]
-    assert np.allclose(rings, [centre(cells.nth(index)) for index in (1, 6)], atol=1)
+    assert np.allclose(rings, [heat_map_cell(heat_map, *cell, 4) for cell in [(0, 2), (2, 0)]], atol=1)
     page.mouse.down()
     page.mouse.up()
     expect(output(page, DISTANCES).get_by_label("edge to")).to_have_value("<i>c</i>")

@@ -41,8 +41,10 @@ function circle(count, size, labelWidth, directed) {
 
   function head(edge, length, fill) {
     const [[x, y], [nextX, nextY]] = [along(edge, 0.7), along(edge, 0.71)];
-    const transform = `translate(${x} ${y}) rotate(${(Math.atan2(nextY - y, nextX - x) * 180) / Math.PI})`;
-    return svg("path", { d: `M${length} 0L${-length} ${0.8 * length}V${-0.8 * length}Z`, fill, transform });
+    const angle = Math.atan2(nextY - y, nextX - x);
+    const [cos, sin] = [length * Math.cos(angle), length * Math.sin(angle)];
+    const corner = ([ahead, aside]) => [x + ahead * cos - aside * sin, y + ahead * sin + aside * cos];
+    return svg("path", { d: `M${[[1, 0], [-1, 0.8], [-1, -0.8]].map(corner).join(" ")}Z`, fill });
   }
 
   function label(task, words) {
@@ -60,7 +62,7 @@ function circle(count, size, labelWidth, directed) {
     return least < 6 ? edges[gaps.indexOf(least)] : null;
   }
 
-  return { height, radius, place, arc, head, label, nearest };
+  return { height, radius, place, outline, arc, head, label, nearest };
 }
 
 function createView(root, { names, labels: shortened, respelt, colours, ramp, measures }, kernel) {
@@ -143,7 +145,8 @@ function createView(root, { names, labels: shortened, respelt, colours, ramp, me
     const layout = circle(tasks.length, size, widest(labels, root), measure.directed);
     const path = steps(scene.path ?? []);
     const others = tasks.length <= MOST_WITH_ALL_EDGES ? keptEdges() : [];
-    const faint = svg("g", {}, others.map((edge) => layout.arc(edge, { stroke: shade(edge), "stroke-width": 1.3 })));
+    const arcs = paths(others, (edge) => ({ stroke: shade(edge) }), (edge) => `M${layout.outline(edge).join(" ")}`);
+    const faint = svg("g", { fill: "none", "stroke-width": 1.3 }, arcs);
     const bold = svg("g", { class: "path" }, path.map((edge) => [
       layout.arc(edge, { class: "border", "stroke-width": 6 }),
       layout.arc(edge, { stroke: scene.colour, "stroke-width": 3 }),
@@ -182,8 +185,10 @@ function createView(root, { names, labels: shortened, respelt, colours, ramp, me
       svg("rect", { x: left + to * cell, y: 2 + from * cell, width: across * cell, height: down * cell, ...look });
     const middle = (task) => (task + 0.5) * cell;
 
-    const cells = edgesAmong(tasks, true).map(([from, to]) =>
-      box(from, to, 1, 1, { fill: shade([from, to]), "fill-opacity": scene.kept[from] && scene.kept[to] ? null : 0.15 }),
+    const cells = paths(
+      edgesAmong(tasks, true),
+      ([from, to]) => ({ fill: shade([from, to]), "fill-opacity": scene.kept[from] && scene.kept[to] ? null : 0.15 }),
+      ([from, to]) => rectangle(left + to * cell, 2 + from * cell, cell, cell),
     );
     const dots = steps(scene.path ?? []).map(([from, to]) =>
       svg("circle", { cx: left + middle(to), cy: 2 + middle(from), r: Math.min(6, cell / 3), fill: scene.colour, stroke: "white" }),

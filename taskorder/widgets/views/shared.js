@@ -32,6 +32,17 @@ function line(x1, y1, x2, y2, attributes = {}) {
   return svg("line", { x1, y1, x2, y2, stroke: "currentColor", ...attributes });
 }
 
+// One path for all the shapes that look alike. The browser takes too long over a thousand elements.
+function paths(items, lookOf, outlineOf) {
+  return [...Map.groupBy(items, (item) => JSON.stringify(lookOf(item)))].map(([look, alike]) =>
+    svg("path", { d: alike.map(outlineOf).join(""), ...JSON.parse(look) }),
+  );
+}
+
+function rectangle(x, y, width, height) {
+  return `M${x} ${y}h${width}v${height}h${-width}Z`;
+}
+
 function picture(label, width, height, ...children) {
   return svg("svg", { role: "group", "aria-label": label, width, height }, children);
 }
@@ -151,9 +162,8 @@ function histogram({ counts, low, high }, marks, title, width) {
   const x = scale(low, high, 14, width - 14);
   const y = scale(0, Math.max(...counts), 70, 6);
   const step = (x.to - x.from) / counts.length;
-  const bars = counts.map((count, index) =>
-    svg("rect", { x: x.from + index * step, y: y(count), width: step - 1, height: y.from - y(count), class: "bar" }),
-  );
+  const outlines = counts.map((count, index) => rectangle(x.from + index * step, y(count), step - 1, y.from - y(count)));
+  const bars = svg("path", { d: outlines.join(""), class: "bar" });
   const lines = marks.map(({ at, ...look }) => line(x(clamp(at, low, high)), 0, x(clamp(at, low, high)), y.from, look));
   return picture(title, width, 108, bars, lines, bottomAxis(x, y.from, title));
 }
