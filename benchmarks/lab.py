@@ -30,7 +30,6 @@ _NO_UPDATE_CHECKS = [
 ]
 _SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
-    "notebook-extension/tracker": {"windowingMode": "none"},
 }
 
 

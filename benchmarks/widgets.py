@@ -115,6 +115,7 @@ def redraw_times() -> list[Row]:
         for index, name in enumerate(WIDGETS, start=1):
             cell = output(page, index)
             view = cell.locator(".taskorder-live")
+            cell.scroll_into_view_if_needed()  # JupyterLab lays out only the cells in sight
             view.locator("svg").first.wait_for()
             cell.evaluate("cell => cell.scrollIntoView({block: 'center'})")
             measured = []

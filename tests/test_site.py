@@ -136,7 +136,8 @@ def reference(visit):
     sections = visit("reference").evaluate(
         """() => [...document.querySelectorAll("main section")].map((section) => [
             section.firstElementChild.textContent.trim(),
-            [...section.querySelectorAll(":scope > table tbody tr")].map((row) => [...row.cells].map((cell) => cell.innerText)),
+            [...section.querySelectorAll(":scope > table tbody tr")]
+                .map((row) => [...row.cells].map((cell) => cell.innerText)),
         ])"""
     )
     return {title.removeprefix("to."): {name: rest for name, *rest in rows} for title, rows in sections}
