@@ -12,7 +12,8 @@ from .measure import Row, in_fresh_process, mean_results, timed
 from .peers import avalanche_run, plain_run
 
 _PEERS = {"plain PyTorch loop": plain_run, "Avalanche": avalanche_run}
-_SECOND_CALL = "+ workers from an earlier call"
+_SECOND_CALL = "train_orders, workers waiting"
+_ONE_CORE = "train_orders, one core"
 
 
 def _study(net: str, contender: str) -> Row:
@@ -29,20 +30,20 @@ def _study(net: str, contender: str) -> Row:
     else:
         if contender == _SECOND_CALL:
             to.train_orders(learner.replace(steps=2), tasks, orders[:2], n_jobs=2, progress=False)
-        n_jobs = 1 if contender == "one core" else "auto"
+        n_jobs = 1 if contender == _ONE_CORE else "auto"
         seconds, runs = timed(lambda: to.train_orders(learner, tasks, orders, n_jobs=n_jobs, progress=False))
         tables = runs.accuracy
     return {"contender": contender, "seconds": seconds, **mean_results(tables)}
 
 
 def relu_net_study() -> list[Row]:
-    contenders = ["Avalanche", "plain PyTorch loop", "+ every core", _SECOND_CALL, "one core"]
+    contenders = ["Avalanche", "plain PyTorch loop", "train_orders", _SECOND_CALL, _ONE_CORE]
     return [in_fresh_process(_study, "relu", contender) for contender in contenders]
 
 
 def cnn_study() -> list[Row]:
     return [
-        in_fresh_process(_study, "cnn", each) for each in ["plain PyTorch loop", "+ every core", _SECOND_CALL]
+        in_fresh_process(_study, "cnn", each) for each in ["plain PyTorch loop", "train_orders", _SECOND_CALL]
     ]
 
 

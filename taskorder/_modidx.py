@@ -2989,6 +2989,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                  'taskorder/training/trainer.py'),
                                             'taskorder.training.trainer._scores': ( 'training/trainer.html#_scores',
                                                                                     'taskorder/training/trainer.py'),
+                                            'taskorder.training.trainer._training_watch': ( 'training/trainer.html#_training_watch',
+                                                                                            'taskorder/training/trainer.py'),
                                             'taskorder.training.trainer._unscorable': ( 'training/trainer.html#_unscorable',
                                                                                         'taskorder/training/trainer.py'),
                                             'taskorder.training.trainer.check_learner': ( 'training/trainer.html#check_learner',

@@ -51,7 +51,7 @@ class SitePage:
             output["data"] = _static(output["data"])
 
         statements = _statements(cell.source)
-        only_imports = all(isinstance(each, ast.Import | ast.ImportFrom) for each in statements or [None])
+        only_imports = statements and all(isinstance(each, ast.Import | ast.ImportFrom) for each in statements)
         if "default_exp" in cell.directives_ or (only_imports and "export" in cell.directives_):
             self.exports = True
             del cell["source"]

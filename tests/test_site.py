@@ -155,6 +155,7 @@ def methods(kind):
 
 def test_the_reference_has_every_argument_with_its_default_and_meaning(reference):
     results = [
+        "Answer",
         "Audit",
         "Best",
         "Comparison",

@@ -276,7 +276,7 @@ def test_any_name_stays_distinct_and_stays_text(page):
     for name in LONG:
         expect(widget.locator(".taskorder-key")).to_contain_text(name)
     boxes = whole.locator(".widget-checkbox label:visible").all_inner_texts()
-    assert boxes == whole.get_by_label("inspect").locator("option").all_inner_texts()[1:]
+    expect(whole.get_by_label("inspect").locator("option")).to_have_text(["–", *boxes])
     assert len({page.evaluate(PIXELS, box) for box in boxes}) == 6 and ODD[4] in boxes
     expect(whole.locator("img, mjx-container, [data-mime-type$=stderr]")).to_have_count(0)
 

@@ -27,10 +27,10 @@ if TYPE_CHECKING:
 # %% auto #0
 __all__ = ['panel_size', 'ink', 'is_light', 'faint', 'figure_html', 'Lettering']
 
-# %% ../../nbs/base/lettering.ipynb #d289a7b6
+# %% ../../nbs/base/lettering.ipynb #004dc118
 def panel_size(ax: Axes) -> tuple[float, float]:
     "The inches of the figure that these axes have, with their labels."
-    width, height = ax.figure.bbox.size / ax.figure.dpi
+    width, height = (pixels / ax.figure.dpi for pixels in ax.figure.bbox.size)
     if (cell := ax.get_subplotspec()) is None:
         return width * ax.get_position().width, height * ax.get_position().height
     rows, columns, *_ = cell.get_geometry()

@@ -74,7 +74,7 @@ def _checked_dataset(split: Any, where: str) -> Any:
         )
     return split
 
-# %% ../../nbs/data/examples.ipynb #69da5386
+# %% ../../nbs/data/examples.ipynb #e655bb46
 @dataclass(frozen=True, eq=False)
 class Examples:
     "A split, held as `tensors` in memory or as a `dataset` that is read on demand."
@@ -94,21 +94,15 @@ class Examples:
     held: Pair | None = None  # all that `dataset` gives, read once
     collate: Callable[[list[Any]], Any] | None = None
     targets: TargetReader | None = None
-    arranged: Callable[[Inputs, Tensor], Pair] | None = (
-        None  # the last word on a batch, once the model is known
-    )
+    arranged: Callable[[Inputs, Tensor], Pair] | None = None  # the model's last word on a batch
 
     @classmethod
     def read(cls, split: Any, task: str, role: str) -> Examples:
         "Wrap a user's split, and refuse one that is malformed or empty."
         where = f"Task {task!r}, {role} split,"
         pair = _read_pair(split, where)
-        examples = cls(
-            where,
-            pair,
-            None if pair else _checked_dataset(split, where),
-            is_widened=isinstance(split, ByteImages),
-        )
+        dataset = None if pair else _checked_dataset(split, where)
+        examples = cls(where, pair, dataset, is_widened=isinstance(split, ByteImages))
         if len(examples) == 0:
             raise ValueError(f"{where} is empty. Give it at least one example.")
         return examples

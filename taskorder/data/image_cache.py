@@ -56,7 +56,7 @@ def has_fixed_images(dataset: Any) -> bool:
         return bool(is_stock) and _is_fixed(dataset.transform)
     return kind is ImageFiles and _is_fixed(dataset.transform)
 
-# %% ../../nbs/data/image_cache.ipynb #7570f74c
+# %% ../../nbs/data/image_cache.ipynb #0c690468
 _READ_AT_ONCE = 64
 
 
@@ -77,13 +77,12 @@ def _held(split: Examples, room: float) -> Examples | None:
         assert isinstance(images, Tensor)
         parts.append(_narrowed(images))
         labels.append(targets)
+        as_read = images.dtype
         if parts[-1].shape[1:] != parts[0].shape[1:] or parts[-1][0].nbytes * len(split) > room:
             return None
     if len({part.dtype for part in parts}) > 1:
         parts = [*map(widened, parts)]
-    return replace(
-        split, held=(torch.cat(parts), torch.cat(labels)), is_widened=parts[0].dtype != images.dtype
-    )
+    return replace(split, held=(torch.cat(parts), torch.cat(labels)), is_widened=parts[0].dtype != as_read)
 
 # %% ../../nbs/data/image_cache.ipynb #a45d9990
 def _limit() -> float:

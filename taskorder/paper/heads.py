@@ -21,7 +21,7 @@ from taskorder.paper.questions import (
     random_and_curvature_orders,
 )
 
-# %% ../../nbs/paper/41_heads.ipynb #2d16c424
+# %% ../../nbs/paper/41_heads.ipynb #86b0e48b
 def _estimate(runs: dict[str, pd.DataFrame]) -> dict[str, Estimates]:
     found = {label: order_and_seed(own) | path_gaps(own) for label, own in runs.items()}
     parts = {label: variances_by_set(own, "forgetting") for label, own in runs.items()}
@@ -34,7 +34,10 @@ def _estimate(runs: dict[str, pd.DataFrame]) -> dict[str, Estimates]:
 
 def _draw(summary: pd.DataFrame) -> Any:
     figure, axes = new_figure(8.5, 5.2, 2, 2, width_ratios=[2, 1], sharex="col")
-    units = {"accuracy": {"shared head": 0, "separate heads": 1}, "RMSE": {"regression": 0.5}}
+    units: dict[str, dict[str, float]] = {
+        "accuracy": {"shared head": 0, "separate heads": 1},
+        "RMSE": {"regression": 0.5},
+    }
     for (top, bottom), (unit, places) in zip(axes.T, units.items(), strict=True):
         plot_estimates(top, summary, ["order SD", "seed SD"], places)
         plot_estimates(bottom, summary, ["max − min", "max − random"], places)

@@ -99,8 +99,8 @@ def _rows(findings: Findings) -> list[dict[str, Any]]:
             rows.append(_row(*_length_test(findings), reduced[["cifar10", "cifar100"]].any()))
     return rows
 
-# %% ../../nbs/paper/4_verdict.ipynb #597d0253
-def verdict(findings: Findings, *reruns: Findings) -> Verdict:
+# %% ../../nbs/paper/4_verdict.ipynb #c3effc72
+def verdict(findings: Findings, *, rerun: Findings | None = None) -> Verdict:
     """Judge each of the paper's claims that some findings can test.
 
     A claim is "reproduced" if our difference has the paper's sign and is significant at 0.05 / 3, "same
@@ -108,7 +108,7 @@ def verdict(findings: Findings, *reruns: Findings) -> Verdict:
 
     Args:
         findings: The runs of one or more of the paper's experiments.
-        *reruns: Runs of some of them under a fuller protocol. A claim is judged on the last that can test it.
+        rerun: Runs of some of them under a fuller protocol. The claims that it can test are judged on it.
 
     Returns:
         A `Verdict` with a row for each claim.
@@ -118,8 +118,7 @@ def verdict(findings: Findings, *reruns: Findings) -> Verdict:
         >>> to.verdict.verdict(findings).table["paper_difference"].tolist()
         [0.11, -0.06]
     """
-    latest = {}
-    for each in (findings, *reruns):
-        latest |= {(row["experiment"], row["contrast"], row["metric"]): row for row in _rows(each)}
+    rows = _rows(findings) + (_rows(rerun) if rerun else [])
+    latest = {(row["experiment"], row["contrast"], row["metric"]): row for row in rows}
     columns = [*findings.summary.columns, "paper_t", "paper_significant", "reduced", "verdict"]
     return Verdict(pd.DataFrame(list(latest.values()), columns=columns))

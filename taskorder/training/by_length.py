@@ -49,12 +49,13 @@ class SortedTexts:
         bare, padded = (predict(*map_pair(torch.clone, batch)) for batch in (self.bare, self.padded))
         return bare.shape == padded.shape and torch.allclose(bare, padded, rtol=1e-5, atol=1e-5)
 
-# %% ../../nbs/training/by_length.ipynb #b0ab0de2
+# %% ../../nbs/training/by_length.ipynb #eb1d4d81
 def sorted_texts(examples: Examples, size: int) -> SortedTexts | None:
     "The split in batches of `size`, or None if it isn't text that `collate` pads and leaves alike."
     if examples.collate is None or examples.is_mixed or len(examples) <= size:
         return None
-    texts, lengths, room = [], [], _MOST_BYTES
+    texts: list[list[Tensor]] = []
+    lengths, room = [], _MOST_BYTES
     for batch in examples.chunks(size):
         room -= sum(each.nbytes for each in input_tensors(batch[0]))
         if (mask := _mask_of(batch)) is None or room < 0:

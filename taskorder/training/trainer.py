@@ -92,7 +92,14 @@ def check_learner(learner: object) -> None:
             f"learner must be a Learner, not a {type(learner).__name__}. Wrap the model: Learner(model)."
         )
 
-# %% ../../nbs/training/trainer.ipynb #38b47b1b
+# %% ../../nbs/training/trainer.ipynb #6a51d6fc
+def _training_watch(learner: Learner, state: State) -> LeakWatch:
+    "A watch on all the user's code that a stage runs."
+    settings = ["loss", "problem", "method", "optimizer", "schedule", "collate"]
+    watched = {name: getattr(learner, name) for name in settings}
+    return LeakWatch(watched | {"model": model_code(state.model)})
+
+# %% ../../nbs/training/trainer.ipynb #e1f6eded
 class Trainer:
     "A learner and its tasks. With `use_val=False` it holds no validation data."
 
@@ -162,9 +169,7 @@ class Trainer:
 
     def fit(self, state: State, task: str, seed: int) -> None:
         "Train `state` on one task, in place."
-        settings = ["loss", "problem", "method", "optimizer", "schedule", "collate"]
-        watched = {name: getattr(self.learner, name) for name in settings}
-        watch = LeakWatch(watched | {"model": model_code(state.model)})
+        watch = _training_watch(self.learner, state)
         with self.isolated(seed, "fit", task):
             state.load_head(state.model, task)
             train_stage(self.learner, self.data, state, task, seed)

@@ -78,13 +78,13 @@ def _describe(route: Route, lengths: np.ndarray) -> dict[str, Any]:
     title = "random path" if route.goal == "random" else f"{route.goal} path, {proof}"
     return {"title": title, "standing": f"{route.length:.4g}, longer than {shorter:.1%} of {among}"}
 
-# %% ../../nbs/widgets/distances.ipynb #e0839002
+# %% ../../nbs/widgets/distances.ipynb #0df9e38a
 _RAMP = [to_hex(colour) for colour in colormaps["viridis"](np.linspace(0.15, 1, 64))]
 
 
 def _shaded(table: pd.DataFrame) -> dict[str, Any]:
     scale = colour_scale(table)
-    distances = np.where(np.eye(len(table), dtype=bool), scale.vmin, table.to_numpy())
+    distances = table.mask(np.eye(len(table), dtype=bool), scale.vmin).to_numpy(dtype=float)
     shares = np.asarray(scale(distances.ravel())).reshape(distances.shape)
     return {
         "distances": [[float(f"{distance:.6g}") for distance in row] for row in distances],
@@ -122,7 +122,7 @@ def _relabel(menu: ipywidgets.Dropdown, labelled: Iterable[tuple[str, Any]]) -> 
         menu.options = [("–", ""), *labelled]
         menu.index = index or 0
 
-# %% ../../nbs/widgets/distances.ipynb #0d012de8
+# %% ../../nbs/widgets/distances.ipynb #98ea6fce
 class DistanceExplorer(Panel):
     "The widget that `distance_explorer` returns. All `tables` have the same tasks in the same order."
 
@@ -145,18 +145,16 @@ class DistanceExplorer(Panel):
         again.on_click(lambda _: self._update(self._show_random))
         keep = ipywidgets.Label("keep", layout={"margin": "2px 10px 2px 28px"})
         rows = [[self.measure, self.goal, again], task_menus, [keep, *self.kept.values()]]
-        self._assemble(
-            "distances.js", setting, rows, [self.measure, self.goal, *task_menus, *self.kept.values()]
-        )
+        watched = [self.measure, self.goal, *task_menus, *self.kept.values()]
+        self._assemble("distances.js", setting, rows, watched)
 
     @property
     def value(self) -> Route:
         "The path on show. Reading it raises a `ValueError` if the controls allow no path."
         keep = np.array([box.value for box in self.kept.values()])
         table = self._tables[self.measure.value].loc[keep, keep]
-        return _find_route(
-            table, self.goal.value, _chosen(self.first), _chosen(self.last), self._priority[keep]
-        )
+        first, last = _chosen(self.first), _chosen(self.last)
+        return _find_route(table, self.goal.value, first, last, self._priority[keep])
 
     def _show_random(self) -> None:
         self._priority = self._rng.random(len(self._names))
@@ -180,10 +178,9 @@ class DistanceExplorer(Panel):
             self.kept[self._names[task]].value = True
 
     def _on_keep(self, task: int) -> None:
-        box = self.kept[self._names[task]]
-        box.value = not box.value
-        if not box.value:
+        if (box := self.kept[self._names[task]]).value:
             self._unpin(task)
+        box.value = not box.value
 
     def _unpin(self, task: int) -> None:
         for menu in (self.first, self.last):
