@@ -299,7 +299,7 @@ def test_many_marked_groups_each_have_their_own_look():
 @pytest.mark.parametrize("spread", [np.linspace, np.geomspace])
 def test_distances_use_the_whole_colour_bar(spread):
     image = plot_distances(spread(1e-3, 1, 100).reshape(10, 10)).images[0]
-    shades = image.norm(image.get_array().compressed())
+    shades = np.asarray(image.norm(image.get_array().compressed()))
     assert np.quantile(shades, [0.25, 0.5, 0.75]) == pytest.approx([0.25, 0.5, 0.75], abs=0.05)
 
 

@@ -135,14 +135,15 @@ print(all(a.equals(b) for a, b in zip(one.accuracy, two.accuracy)))
 def test_live_states_follow_the_depth_and_not_the_number_of_orders(monkeypatch):
     alive, fit = [], _trainer.Trainer.fit
 
+    def states():
+        return sum(type(item) is _trainer.State for item in gc.get_objects())
+
     def counting_fit(self, *arguments):
-        if len(alive) % 20 == 0:
-            alive.append(sum(type(item) is _trainer.State for item in gc.get_objects()))
-        else:
-            alive.append(0)
+        alive.append(states() - of_other_tests if len(alive) % 20 == 0 else 0)
         fit(self, *arguments)
 
     gc.collect()
+    of_other_tests = states()
     monkeypatch.setattr(_trainer.Trainer, "fit", counting_fit)
     tasks = to.grating_tasks(5, n_train=4, n_val=2)
     to.train_orders(to.Learner(lambda: to.relu_net(width=2), steps=1), tasks, permutations(tasks), n_jobs=1)
