@@ -57,7 +57,7 @@ class WithoutText(Dataset):
     def __getitem__(self, index: int) -> Any:
         return without_text(self.items[index])
 
-# %% ../../nbs/data/collation.ipynb #c280460f
+# %% ../../nbs/data/collation.ipynb #e27bcd97
 def inputs_and_label(value: Any, where: str) -> tuple[Any, Any]:
     "The two halves of an item or of a batch. The label is None if it has none."
     if isinstance(value, tuple | list) and len(value) >= 2:
@@ -76,7 +76,7 @@ def _stacked(values: list[Any], where: str) -> Any:
     except (RuntimeError, KeyError) as error:
         raise ValueError(
             f"{where} has examples that differ in shape ({error}). Resize them, or pad each batch with "
-            "Learner(collate=), for example transformers.DataCollatorWithPadding(tokenizer)."
+            "collate=, for example transformers.DataCollatorWithPadding(tokenizer)."
         ) from None
 
 # %% ../../nbs/data/collation.ipynb #43b38beb

@@ -80,7 +80,7 @@ def joined(pairs: Sequence[Pair]) -> Pair:
         return {key: torch.cat([part[key] for part in inputs]) for key in inputs[0]}, labels
     return torch.cat(inputs), labels
 
-# %% ../../nbs/data/tensors.ipynb #038edef8
+# %% ../../nbs/data/tensors.ipynb #03b61ccf
 def as_tensor(values: Any, where: str) -> Tensor:
     "Convert `values` to a tensor, sharing their memory where possible."
     if isinstance(values, Tensor):
@@ -91,7 +91,7 @@ def as_tensor(values: Any, where: str) -> Tensor:
     except (TypeError, ValueError):
         raise ValueError(
             f"{where} must hold arrays of numbers, all of one shape. Turn text labels into class indices, and "
-            "resize or pad inputs to one size, or give a Dataset and pad each batch with Learner(collate=), "
+            "resize or pad inputs to one size, or give a Dataset and pad each batch with collate=, "
             "for example transformers.DataCollatorWithPadding(tokenizer)."
         ) from None
 
