@@ -6,13 +6,15 @@ import re
 from textwrap import dedent, shorten
 from typing import Any
 
+from taskorder._public import PUBLIC_MODULE
+
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 _SOURCE_LINK = re.compile(r"\[source\]\([^)]*\)\{[^}]*\}")  # dead without a repository URL
 
-# nbdev links a name even within a link's text, and links members and private names to headings that don't exist.
+# nbdev links a name even within a link's text, and links every name to a heading, which only public ones have.
 _NAME_LINK = re.compile(r"\[(`[^`]+`)\]\([^)]*\)")
 _LINK_TEXT = re.compile(rf"\[(?:[^\[\]]|{_NAME_LINK.pattern})+\]\(")
-_NO_HEADING = re.compile(r"(\[`(?:_\w+|\w+\.\w+)`\]\([^)#]*\.html)#[^)]*")
+_HEADING_LINK = re.compile(r"(\[`([\w.]+)`\]\([^)#]*\.html)#[^)]*")
 # It also takes a plain word for the function of that name, though `train` is a split too, and `verdict` an attribute.
 _WORD_LINK = re.compile(r"\[(`[a-z]+`)\]\([^)]*\.html#[^)]*\)")
 # The module in front of a type's name, which makes signatures hard to read.
@@ -28,12 +30,17 @@ def is_internal(front_matter: dict[str, Any]) -> bool:
     return str(front_matter.get("description", "")).startswith("Internal")
 
 
+def _is_public(name: str) -> bool:
+    return name in PUBLIC_MODULE and not name.startswith("_")
+
+
 class SitePage:
     "Makes a page that needs no kernel and no network, with its module's source and its tests out of the way."
 
     def __init__(self, nb: Any) -> None:
         self.nb = nb
         self.exports = False
+        self.documented: set[str] = set()
         self.paragraph = ""  # the latest, which a figure is taken to show
 
     def __call__(self, cell: Any) -> None:
@@ -46,6 +53,13 @@ class SitePage:
             self._code(cell)
 
     def _code(self, cell: Any) -> None:
+        # nbdev documents every exported helper, and a function again for each of its overloads.
+        if shown := re.search(r"^show_doc\(([\w.]+)\)$", cell.source, re.MULTILINE):
+            if not _is_public(shown[1]) or shown[1] in self.documented:
+                del cell["source"]
+                return
+            self.documented.add(shown[1])
+
         outputs = [output for output in cell.get("outputs", []) if "data" in output]
         for output in outputs:
             output["data"] = _static(output["data"])
@@ -102,7 +116,8 @@ def _example(source: str, statements: list[ast.stmt]) -> str:
 
 def _mended_links(text: str) -> str:
     text = _LINK_TEXT.sub(lambda link: _NAME_LINK.sub(r"\1", link[0]), text)
-    return _NO_HEADING.sub(r"\1", _WORD_LINK.sub(r"\1", text))
+    text = _WORD_LINK.sub(r"\1", text)
+    return _HEADING_LINK.sub(lambda link: link[0] if _is_public(link[2]) else link[1], text)
 
 
 def _section(found: re.Match[str]) -> str:

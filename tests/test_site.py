@@ -103,6 +103,14 @@ def test_no_page_shows_test_scaffolding(pages):
     assert shown == {}
 
 
+def test_a_chapter_documents_each_public_name_once_and_no_helper(pages):
+    def headings(name):
+        return re.findall(r"<h3[^>]*>(\w+)</h3>", pages[SITE / f"{name}.html"].html)
+
+    assert headings("auditing/audits") == ["audit"]
+    assert sorted(headings("paper/training")) == ["Run", "train"]
+
+
 def test_every_figure_has_alt_text(pages):
     images = [(path.name, tag) for path, page in pages.items() for tag in re.findall(r"<img .*?>", page.html)]
     assert len(images) > 30
