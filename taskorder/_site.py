@@ -73,6 +73,8 @@ class SitePage:
             names = re.findall(r"^(?:(?:def|class) (\w+)|(\w+)(?::.*)? = )", cell.source, re.MULTILINE)
             listed = ", ".join(dict.fromkeys(f"`{''.join(name)}`" for name in names))
             cell.source = _folded(cell.source, f"Source of {listed}" if names else "Source")
+        elif "exports" in cell.directives_:  # its docstring is on the page already
+            cell.source = re.sub(r'(?<=:\n) +""".*?"""\n', "", cell.source, flags=re.DOTALL)
         elif only_imports and self.exports:
             cell.source = _folded(cell.source, "Imports for the examples")
         elif _CHECK.search(cell.source) and not re.search(
