@@ -1,6 +1,6 @@
 """Describes the public surface of whichever taskorder is imported: signatures, flags, and table columns.
 
-`api.json` is what this script printed for the latest release, which the one before it had to fit.
+`api.json` is what this script printed for the release.
 """
 
 import argparse
@@ -9,6 +9,7 @@ import dataclasses
 import inspect
 import io
 import json
+import pkgutil
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,7 +19,6 @@ import pandas as pd
 
 import taskorder as to
 from taskorder._cli import main
-from taskorder._public import MODULES
 
 
 def parameters(function):
@@ -140,7 +140,9 @@ def tables():
 
 
 if __name__ == "__main__":
-    public = [f"taskorder.{name}" for name in MODULES if name[0] != "_"]
+    public = [
+        f"taskorder.{found.name}" for found in pkgutil.iter_modules(to.__path__) if found.name[0] != "_"
+    ]
     modules = ["taskorder", *public]
     parts = {"signatures": signatures(modules), "flags": flags(), "tables": tables()}
     lines = [f'"modules": {json.dumps(modules)}']
