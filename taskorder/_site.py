@@ -15,8 +15,8 @@ _SOURCE_LINK = re.compile(r"\[source\]\([^)]*\)\{[^}]*\}")  # dead without a rep
 _NAME_LINK = re.compile(r"\[(`[^`]+`)\]\([^)]*\)")
 _LINK_TEXT = re.compile(rf"\[(?:[^\[\]]|{_NAME_LINK.pattern})+\]\(")
 _HEADING_LINK = re.compile(r"(\[`([\w.]+)`\]\([^)#]*\.html)#[^)]*")
-# It also takes a plain word for the function of that name, though `train` is a split too, and `verdict` an attribute.
-_WORD_LINK = re.compile(r"\[(`[a-z]+`)\]\([^)]*\.html#[^)]*\)")
+# It also takes a plain word or a method for the function of that name, though `train` is a split too.
+_WORD_LINK = re.compile(r"\[(`(?:[a-z]+|\w+\(\))`)\]\([^)]*\.html#[^)]*\)")
 # The module in front of a type's name, which makes signatures hard to read.
 _QUALIFIER = re.compile(
     r"\b(?:__main__|collections\.abc|typing|torch\.nn\.modules\.\w+|taskorder\.\w+\.\w+)\.(?=[A-Z])"
