@@ -16,7 +16,7 @@ from torch.nn import functional as F
 
 import taskorder as to
 
-API = json.loads(Path(__file__).with_name("api.json").read_text())
+API = json.loads((Path(__file__).parent / "79eb5bb/api.json").read_text())
 
 
 def pattern(*shape, shift=0):

@@ -1,6 +1,6 @@
 """Describes the public surface of whichever taskorder is imported: signatures, flags, and table columns.
 
-`api.json` is what this script printed for the release.
+Each release's `api.json` is what this script printed for it, given the modules that its reference shows.
 """
 
 import argparse
@@ -9,7 +9,7 @@ import dataclasses
 import inspect
 import io
 import json
-import pkgutil
+import sys
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -99,6 +99,8 @@ def results():
         "cosine": to.choose_order(learner, tasks, "cosine"),
         "audit": ranking.audits["a"],
         "ranking": ranking,
+        "best": to.train_best(learner, tasks, merge=True, n_jobs=1),
+        "joint": to.train_jointly(learner, tasks),
         "findings": findings,
         "verdict": verdict(findings),
     }
@@ -116,6 +118,7 @@ def results():
         yield from ((f"{label}.{name}", getattr(widget, name)) for name in names.split())
     yield "train_orders()", to.train_orders(learner, tasks, [None], n_jobs=1)
     yield "task_distances()", to.task_distances(learner, tasks, n_jobs=1)
+    yield "best.compare()", objects["best"].compare(objects["joint"])
     yield "auto.predict()", plan.predict([plan.order])
     yield "findings.power()", findings.power()
     yield "findings.table_1()", findings.table_1()
@@ -140,10 +143,7 @@ def tables():
 
 
 if __name__ == "__main__":
-    public = [
-        f"taskorder.{found.name}" for found in pkgutil.iter_modules(to.__path__) if found.name[0] != "_"
-    ]
-    modules = ["taskorder", *public]
+    modules = ["taskorder", *(f"taskorder.{name}" for name in sys.argv[1:])]
     parts = {"signatures": signatures(modules), "flags": flags(), "tables": tables()}
     lines = [f'"modules": {json.dumps(modules)}']
     for name, part in parts.items():

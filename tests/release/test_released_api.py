@@ -1,4 +1,4 @@
-"""A program written against the release keeps working: nothing in api.json is gone, moved or changed."""
+"""A program written against a release keeps working: nothing in its api.json is gone, moved or changed."""
 
 import json
 from importlib import import_module
@@ -7,7 +7,17 @@ from pathlib import Path
 import pytest
 import surface
 
-RELEASED = json.loads(Path(__file__).with_name("api.json").read_text())
+pytestmark = pytest.mark.xdist_group("released names")
+
+
+@pytest.fixture(params=["79eb5bb", "687c094"])
+def released(request):
+    return json.loads((Path(__file__).parent / request.param / "api.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def tables():
+    return surface.tables()
 
 
 def still_fits(released, current):
@@ -38,33 +48,31 @@ def test_the_comparison_notices_a_break(changed, fits):
     assert still_fits(surface.parameters(lambda a, b=1, *, c=2: None), surface.parameters(changed)) == fits
 
 
-def test_names_and_signatures():
-    current, released = surface.signatures(RELEASED["modules"]), RELEASED["signatures"]
-    assert [path for path in released if path not in current] == []
-    assert [path for path in released if not still_fits(released[path], current[path])] == []
+def test_names_and_signatures(released):
+    current, then = surface.signatures(released["modules"]), released["signatures"]
+    assert [path for path in then if path not in current] == []
+    assert [path for path in then if not still_fits(then[path], current[path])] == []
 
 
-def test_every_path_to_a_name_gives_one_object():
+def test_every_path_to_a_name_gives_one_object(released):
     package = import_module("taskorder")
-    for module in map(import_module, RELEASED["modules"][1:]):
+    for module in map(import_module, released["modules"][1:]):
         assert getattr(package, module.__name__.removeprefix("taskorder.")) is module
         for name in set(module.__all__) & set(package.__all__):
             assert getattr(module, name) is getattr(package, name)
 
 
-def test_command_line_flags():
+def test_command_line_flags(released):
     current = surface.flags()
-    for flag, released in RELEASED["flags"].items():
+    for flag, then in released["flags"].items():
         choices = current[flag]["choices"]
-        assert choices is None or (released["choices"] and set(released["choices"]) <= set(choices)), flag
-        assert current[flag] | {"choices": None} == released | {"choices": None}, flag
-    commands = {flag.split()[0] for flag in RELEASED["flags"]}
-    added = [flag for flag in current if flag not in RELEASED["flags"] and flag.split()[0] in commands]
+        assert choices is None or (then["choices"] and set(then["choices"]) <= set(choices)), flag
+        assert current[flag] | {"choices": None} == then | {"choices": None}, flag
+    commands = {flag.split()[0] for flag in released["flags"]}
+    added = [flag for flag in current if flag not in released["flags"] and flag.split()[0] in commands]
     assert [flag for flag in added if current[flag]["required"]] == []
 
 
-def test_tables_start_with_the_released_columns():
-    current = surface.tables()
-    assert {name: current[name][: len(columns)] for name, columns in RELEASED["tables"].items()} == RELEASED[
-        "tables"
-    ]
+def test_tables_start_with_the_released_columns(released, tables):
+    then = released["tables"]
+    assert {name: tables[name][: len(columns)] for name, columns in then.items()} == then

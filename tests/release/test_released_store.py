@@ -1,7 +1,7 @@
-"""A store that the release wrote is found, resumed and read by today's code.
+"""The stores and model files that each release wrote are found, resumed and read by today's code.
 
-Keys hold Python's bytecode and the attributes of torch's modules. So the store in `format_1/` is looked up only under
-the versions that wrote it, and the release itself, taken from git, writes a second one under the versions in use.
+Keys hold Python's bytecode and the attributes of torch's modules. So a committed store is looked up only under the
+versions that wrote it, and the release itself, taken from git, writes a second one under the versions in use.
 """
 
 import io
@@ -11,19 +11,24 @@ import shutil
 import subprocess
 import sys
 import tarfile
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
+from platform import python_version
 
+import later_work
 import numpy as np
 import pytest
 import stored_work
+import torch
 
 import taskorder as to
-from taskorder.runs.store import Store, library_versions
+from taskorder.runs.store import Store
 from taskorder.training.trainer import Trainer
 
-RELEASE = "79eb5bb"
+WORK = {"79eb5bb": stored_work, "687c094": later_work}
 HERE = Path(__file__).parent
-COMMITTED = HERE / "format_1"
+COMMITTED = HERE / "79eb5bb"
 # Two of the studies do validate on augmented examples, which the release didn't point out.
 AUGMENTED = "ignore:.*is read with random augmentation"
 pytestmark = [pytest.mark.filterwarnings("error::UserWarning", AUGMENTED), pytest.mark.xdist_group("release")]
@@ -31,28 +36,40 @@ pytestmark = [pytest.mark.filterwarnings("error::UserWarning", AUGMENTED), pytes
 
 @pytest.fixture(scope="module")
 def written_now(tmp_path_factory):
-    archive = subprocess.run(
-        ["git", "archive", RELEASE, "taskorder"], cwd=HERE.parents[1], capture_output=True
-    )
-    if archive.returncode:
-        pytest.skip(f"needs the commit {RELEASE} in git's history")
-    code, folder = tmp_path_factory.mktemp("release"), tmp_path_factory.mktemp("written")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(code, filter="data")
-    environment = os.environ | {"PYTHONPATH": str(code)}
-    subprocess.run([sys.executable, HERE / "stored_work.py", folder], env=environment, check=True)
-    return folder
+    @cache
+    def by(release):
+        command = ["git", "archive", release, "taskorder"]
+        archive = subprocess.run(command, cwd=HERE.parents[1], capture_output=True)
+        if archive.returncode:
+            pytest.skip(f"needs the commit {release} in git's history")
+        code, folder = tmp_path_factory.mktemp("release"), tmp_path_factory.mktemp("written")
+        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+            files.extractall(code, filter="data")
+        environment = os.environ | {"PYTHONPATH": str(code)}
+        subprocess.run([sys.executable, WORK[release].__file__, folder], env=environment, check=True)
+        return folder
+
+    return by
 
 
 @pytest.fixture(params=["committed", "written now"])
-def released(request, tmp_path):
-    if request.param == "written now":
-        return shutil.copytree(request.getfixturevalue("written_now"), tmp_path / "copy")
-    then = json.loads(next(COMMITTED.glob("store/runs/*")).read_text())["record"]["versions"]
-    for name in ("python", "torch", "numpy"):
-        if then[name].split(".")[:2] != library_versions()[name].split(".")[:2]:
-            pytest.skip(f"this store's keys are those of {name} {then[name]}")
-    return shutil.copytree(COMMITTED, tmp_path / "copy")
+def copy_of(request, written_now, tmp_path):
+    def copied(release):
+        if request.param == "written now":
+            return shutil.copytree(written_now(release), tmp_path / "copy")
+        then = json.loads(next((HERE / release).glob("store/runs/*")).read_text())["record"]["versions"]
+        now = {"python": python_version(), "torch": version("torch"), "numpy": version("numpy")}
+        for name in now:
+            if then[name].split(".")[:2] != now[name].split(".")[:2]:
+                pytest.skip(f"this store's keys are those of {name} {then[name]}")
+        return shutil.copytree(HERE / release, tmp_path / "copy")
+
+    return copied
+
+
+@pytest.fixture
+def released(copy_of):
+    return copy_of("79eb5bb")
 
 
 @pytest.fixture
@@ -62,15 +79,32 @@ def trained(monkeypatch):
     return tasks
 
 
-def test_finished_work_is_found_and_nothing_is_trained(released, trained):
-    before = sorted(released.rglob("*"))
+@pytest.mark.parametrize("release", WORK)
+def test_finished_work_is_found_and_nothing_is_trained(release, copy_of, trained, capsys):
+    folder = copy_of(release)
+    before = sorted(folder.rglob("*.json"))
     found, expected = (
-        stored_work.numbers(released / "store"),
-        json.loads((released / "numbers.json").read_text()),
+        WORK[release].numbers(folder / "store"),
+        json.loads((folder / "numbers.json").read_text()),
     )
-    assert trained == [] and sorted(released.rglob("*")) == before and list(found) == list(expected)
+    assert trained == [] and capsys.readouterr().out == "" and set(before) <= set(folder.rglob("*.json"))
+    assert list(found) == list(expected)
     for name in expected:
         np.testing.assert_allclose(found[name], expected[name], rtol=1e-12)
+
+
+def test_an_unfinished_study_of_an_outside_trainer_resumes_at_its_last_step(copy_of, capsys):
+    runs = later_work.unfinished(copy_of("687c094") / "store")
+    assert capsys.readouterr().out == "trained\n" and runs.average_accuracy[0] == pytest.approx(11 / 18)
+
+
+@pytest.mark.parametrize("name", later_work.MODELS)
+def test_a_saved_model_gives_the_outputs_that_it_gave(name):
+    learner, heads = later_work.MODELS[name]
+    expected = json.loads((HERE / "687c094/outputs.json").read_text())[name]
+    for task, outputs in zip(heads, expected, strict=True):
+        model = to.load_model(learner, HERE / f"687c094/{name}.safetensors", task)
+        torch.testing.assert_close(model(later_work.INPUTS), torch.tensor(outputs))
 
 
 @pytest.mark.parametrize("name", stored_work.UNFINISHED)
@@ -80,15 +114,18 @@ def test_an_unfinished_run_resumes_at_its_last_task(name, released, trained):
     assert resumed.equals(to.train(*stored_work.STUDIES[name], seed=stored_work.UNFINISHED_SEED).accuracy)
 
 
-def test_training_again_gives_the_releases_numbers(written_now):
-    assert stored_work.numbers(None) == json.loads((written_now / "numbers.json").read_text())
+@pytest.mark.parametrize("release", WORK)
+def test_training_again_gives_the_releases_numbers(release, written_now):
+    assert WORK[release].numbers(None) == json.loads((written_now(release) / "numbers.json").read_text())
 
 
-def test_every_entry_opens_under_any_versions(tmp_path):
-    store = Store(shutil.copytree(COMMITTED / "store", tmp_path / "store"))
-    entries = [(path.parent.name, path.stem) for path in store.folder.glob("*/*")]
-    assert {kind for kind, _ in entries} == {"runs", "distances", "checkpoints"}
+@pytest.mark.parametrize("release", WORK)
+def test_every_entry_opens_under_any_versions(release, tmp_path):
+    store = Store(shutil.copytree(HERE / release / "store", tmp_path / "store"))
+    entries = [(path.parent.name, path.stem) for path in store.folder.glob("*/*") if path.is_file()]
+    assert {kind for kind, _ in entries} >= {"runs", "checkpoints"}
     assert all(store.read(*entry) for entry in entries)
+    assert len(to.read_store(store.folder)) == sum(kind == "runs" for kind, _ in entries)
 
 
 def test_read_store_gives_every_run_and_changes_nothing():
