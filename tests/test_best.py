@@ -71,10 +71,17 @@ def test_no_example_is_both_trained_on_and_judged_on():
     splits = [(x[start : start + 100], torch.arange(100) % 2) for start in (0, 100, 200)]
     tasks = [to.Task(f"t{i}", split, (x[:1], [0])) for i, split in enumerate(splits)]
     with warnings.catch_warnings(action="ignore"):
-        to.train_best(
+        best = to.train_best(
             LEARNER.replace(model=Spy(1, 1), steps=10, batch_size=20, lr=0.1), tasks, budget=2, n_jobs=1
         )
     assert len(seen[False]) == 42 and len(seen[True]) == 258 and not seen[True] & seen[False]
+    assert best.run.examples.train.sum() == len(seen[True])
+
+
+def test_a_search_that_watches_a_task_shares_no_scores_with_one_that_trains_it(tmp_path):
+    search = partial(to.train_best, LEARNER, line_tasks(FAN), budget=4, n_jobs=1)
+    for watch in ([], ["odd"], ["left"]):
+        assert search(watch=watch, store=tmp_path).tried.equals(search(watch=watch).tried)
 
 
 @pytest.mark.parametrize(
@@ -175,6 +182,13 @@ def test_an_error_is_minimised():
         2 * x[400:].square().mean().sqrt().item(), rel=0.02
     )
     assert best.tried.average_rmse.is_monotonic_increasing
+    for call in (to.train_best, to.choose_order):
+        with pytest.raises(ValueError, match="higher_is_better=False"):
+            call(learner, tasks, objective=lambda scores: scores.mean())
+    minimised = to.train_best(learner, tasks, budget=4, objective=np.mean, higher_is_better=False)
+    negated = to.train_best(learner, tasks, budget=4, objective=lambda scores: -scores.mean())
+    assert minimised.order[-1] == negated.order[-1] == "middle"
+    assert list(minimised.tried.objective) == pytest.approx(list(minimised.tried.average_rmse))
     with pytest.warns(UserWarning, match="Nothing that was tried keeps every floor"):
         to.train_best(learner, tasks, floors={"low": 1, "high": 1})
 

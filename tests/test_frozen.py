@@ -1,6 +1,5 @@
 """Branches, workers and checkpoints share frozen weights, and what is done to one copy reaches no other."""
 
-import copy
 import warnings
 from functools import partial
 from itertools import permutations
@@ -141,19 +140,6 @@ def test_a_changed_frozen_weight_is_a_fresh_run(tmp_path):
     before = scores(study())
     model[1].weight.data.mul_(2)
     assert before != scores(study()) == scores(study(store=None))
-
-
-def test_a_saved_model_leaves_out_frozen_weights_and_checks_them(tmp_path):
-    run = to.train(learner(), TASKS)
-    run.save(small := tmp_path / "small")
-    run.save(whole := tmp_path / "whole", frozen=True)
-    assert small.stat().st_size < FROZEN_BYTES / 10 < whole.stat().st_size
-    assert_same_weights(to.load_model(backbone, small), run.model, 0)
-    other = copy.deepcopy(backbone())
-    other[1].weight.data.mul_(2)
-    assert_same_weights(to.load_model(other, whole), run.model, 0)
-    with pytest.raises(ValueError, match="aren't those that it was trained with"):
-        to.load_model(other, small)
 
 
 def test_frozen_weights_that_a_method_wrote_are_saved(tmp_path):

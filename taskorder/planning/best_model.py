@@ -100,6 +100,8 @@ def _result(trainer: Trainer, search: TreeSearch, val: Remembered, averager: Ave
     stages = [val.of_prefix(order[:length]) for length in range(len(order) + 1)]
     state = frontier.tree.state(order)
     run = finished_run(trainer, order, seed, stages, state)
+    if any(averager.judged.counts):
+        run.examples["train"] -= pd.Series(averager.judged.trainer.data.sizes("val"))
     final, merged = stages[-1], tuple(map(frontier.named, winner.orders)) if len(winner.orders) > 1 else ()
     if merged:
         state = averager.state(winner.orders)
@@ -173,6 +175,7 @@ def train_best(
     n_jobs: int | str | None = "auto",
     executor: Any = None,
     progress: bool = True,
+    higher_is_better: bool | None = None,
 ) -> Best:
     """Search among orders while really training them, and return the best model, without looking at `val`.
 
@@ -181,7 +184,7 @@ def train_best(
         tasks: The tasks, or their names for an `External`.
         budget: The most work, in full training runs, with the winner's training and all held-out scoring. At least 1.
         objective: "average" for the mean final score, "worst" for the worst task's, "forgetting", or a function of
-            a Series of final scores by task, for which higher is better.
+            a Series of final scores by task.
         weights: Each task's weight in the objective, by name. The default is 1.
         floors: The final score that a task must keep, by name. For an error, it is the most allowed.
         watch: Tasks that are scored, and count in the objective, but are never trained.
@@ -194,6 +197,8 @@ def train_best(
         n_jobs: The number of local workers, as for `train_orders`.
         executor: A Dask `Client` or any `concurrent.futures.Executor`, in place of local workers.
         progress: Whether to show a progress bar.
+        higher_is_better: The direction of an objective that is a function. By default it is maximised, unless
+            that would favour worse scores, which is refused.
 
     Returns:
         The `Best` model, with its `final` scores, the best `order` and all that was `tried`.
@@ -211,11 +216,11 @@ def train_best(
     resources, seed = Resources(n_jobs, executor, store, progress), whole_number("seed", seed, 0)
     if isinstance(learner, External):
         named, names = external_names(learner, tasks, watch, merge)
-        goal = goal_of(names, learner._scale, objective, weights, floors)
+        goal = goal_of(names, learner._scale, objective, weights, floors, higher_is_better)
         space = Space(precedence(tuple(named), first, last, before), goal)
         return external_search(learner, named, space, float(budget), seed, resources)
     trained, watched = trained_and_watched(tasks, watch)
     trainer = Trainer(learner, trained, threads=torch.get_num_threads(), watch=watched)
-    goal = goal_of(trainer.data.scored, trainer.scale, objective, weights, floors)
+    goal = goal_of(trainer.data.scored, trainer.scale, objective, weights, floors, higher_is_better)
     space = Space(precedence(trainer.names, first, last, before), goal)
     return _search(trainer, space, float(budget), merge, seed, resources)

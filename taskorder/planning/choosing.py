@@ -86,6 +86,7 @@ def choose_order(
     weights: Mapping[str, float] | None = None,
     floors: Mapping[str, float] | None = None,
     watch: Iterable[Task | str] = (),
+    higher_is_better: bool | None = None,
     **options: Any,
 ) -> Plan:
     """Choose the order in which to train some tasks, without looking at their validation data.
@@ -110,6 +111,7 @@ def choose_order(
         weights: Each task's weight in the objective, by name. The default is 1.
         floors: The final score that a task must keep, by name.
         watch: Tasks that are scored, and count in the objective, but are never trained.
+        higher_is_better: The direction of an objective that is a function, as for `train_best`.
         **options: The default method takes none. One that uses a distance takes `examples`, `batchnorm` and
             `normalize`, as for `distance_tables`.
 
@@ -126,7 +128,7 @@ def choose_order(
     check_learner(learner)
     listed, watched = trained_and_watched(tasks, watch)
     trainer = Trainer(learner, listed, use_val=False, watch=watched)
-    goal = goal_of(trainer.data.scored, trainer.scale, objective, weights, floors)
+    goal = goal_of(trainer.data.scored, trainer.scale, objective, weights, floors, higher_is_better)
     if not planner.plays_orders and (
         watched
         or goal.has_floors

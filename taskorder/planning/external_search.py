@@ -144,7 +144,7 @@ def external_search(
         )
     width = max(int(budget // TREE_SEARCH.runs_a_worker), 1)
     bar = progress_bar(int(meter.left), "searching", "task", resources.progress)
-    with bar, external_ledger(external, list(tasks), resources, is_search=True) as ledger:
+    with bar, external_ledger(external, list(tasks), [seed], resources, is_search=True) as ledger:
         stepper = _Reported(external, tasks, ledger.places, watched)
         with external_walker(stepper, resources, width) as walker:
             tree = GrowingTree(walker, ledger, seed)
@@ -154,6 +154,7 @@ def external_search(
             if not frontier.finished:
                 raise RuntimeError(f"No order was finished. {next(iter(frontier.diverged.values()))}")
             best = _result(search, seed, resources.store is not None)
+            ledger.keep(seed, best.order)
             for prefix in set(frontier.kept) - {(), *frontier.best.orders}:
                 tree.drop(frontier.named(prefix))
     return best

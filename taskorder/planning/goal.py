@@ -7,8 +7,8 @@ __all__ = ['Objective', 'Goal', 'trained_and_watched', 'goal_of']
 
 # %% ../../nbs/planning/goal.ipynb #6037d655
 import math
-import warnings
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -33,6 +33,7 @@ class Goal:
     objective: Objective
     weights: np.ndarray
     floors: np.ndarray
+    sign: int = 1  # of the user's own objective: −1 if lower is better
 
     @property
     def has_floors(self) -> bool:
@@ -50,10 +51,8 @@ class Goal:
                 self.objective(pd.Series(self.scale.sign * final, self.names, name=self.scale.name))
             )
             if not math.isfinite(value):
-                raise ValueError(
-                    f"The objective returned {value}. Make it return a finite number, for which higher is better."
-                )
-            return value
+                raise ValueError(f"The objective returned {value}. Make it return a finite number.")
+            return self.sign * value
         if self.objective == "worst":
             return float(final[self.weights > 0].min())
         if self.objective == "average":
@@ -70,7 +69,7 @@ class Goal:
     def shown(self, value: Any) -> Any:
         "An objective's value in the user's terms."
         if callable(self.objective):
-            return value
+            return self.sign * value
         return 0.0 - value if self.objective == "forgetting" else self.scale.sign * value
 
 # %% ../../nbs/planning/goal.ipynb #19ea2c18
@@ -100,8 +99,27 @@ def _by_task(what: str, given: Any, names: tuple[str, ...]) -> dict[str, float]:
     return numbers
 
 # %% ../../nbs/planning/goal.ipynb #ac03c027
+def _prefers_worse(goal: Goal) -> bool:
+    "Whether the objective only ever falls as every task's score gets better."
+    values = []
+    for level in (0.01, 0.1, 0.3, 0.5, 0.7, 0.95, 2, 5, 20, 90, 1e4):
+        scores = level + np.linspace(0, 0.04, len(goal.names))
+        with (
+            suppress(ValueError, ArithmeticError),
+            np.errstate(all="ignore"),
+        ):  # no such score may be possible
+            values.append(goal.value((), goal.scale.sign * scores[None]))
+    gains = goal.scale.sign * np.diff(values).round(9)
+    return bool((gains < 0).any() and not (gains > 0).any())
+
+
 def goal_of(
-    names: tuple[str, ...], scale: Scale, objective: Objective, weights: Any = None, floors: Any = None
+    names: tuple[str, ...],
+    scale: Scale,
+    objective: Objective,
+    weights: Any = None,
+    floors: Any = None,
+    higher_is_better: bool | None = None,
 ) -> Goal:
     "The goal that the user's arguments describe, for these trained and watched tasks."
     if not callable(objective):
@@ -119,14 +137,14 @@ def goal_of(
             "task out, by being 0. Your own function can weigh the tasks itself."
         )
     lowest = np.array([scale.sign * floors[name] if name in floors else -np.inf for name in names])
-    goal = Goal(names, scale, objective, shares, lowest)
-    if callable(objective):  # trying it now also shows its mistakes before anything is trained
-        scores = scale.sign * np.linspace(0.3, 0.5, len(names))[None]
-        low, high = goal.value((), scores), goal.value((), 1.5 * scores)
-        if not scale.higher_is_better and high > low:
-            warnings.warn(
-                f"The objective is maximised, and yours rises with {scale.name}, for which lower is better. "
-                "Negate it, unless you want the worst model.",
-                stacklevel=3,
+    if higher_is_better is not None and not (callable(objective) and isinstance(higher_is_better, bool)):
+        raise ValueError("higher_is_better= is True or False, and goes with an objective that is a function.")
+    goal = Goal(names, scale, objective, shares, lowest, -1 if higher_is_better is False else 1)
+    if callable(objective):
+        goal.value((), scale.sign * np.linspace(0.3, 0.5, len(names))[None])  # shows its mistakes early
+        if higher_is_better is None and _prefers_worse(goal):
+            raise ValueError(
+                f"The objective falls when every task's {scale.name} gets better, so maximising it would choose "
+                "the worst model. Pass higher_is_better=False to minimise it, or True if the worst is wanted."
             )
     return goal

@@ -100,6 +100,8 @@ class Averager:
         frontier.meter.require(self.cost)
         frontier.meter.spent += self.cost
         key = tuple(name for order in orders for name in frontier.named(order))
+        if drifting_norms(frontier.tree.state(())):  # their batches are drawn task by task, as listed
+            key += ("as listed", *self.judged.names)
         final = frontier.goal.merits(self.held_out.of(key, lambda: self.state(orders)))
         tables = {order: np.vstack([frontier.finished[order].tables[0][:-1], final]) for order in orders}
         candidate = Candidate.of(tables, frontier.goal, frontier.untrained)

@@ -12,50 +12,12 @@ from functools import partial
 from types import MethodType
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from .fingerprint import Unreadable, fingerprint
+from ..training.saving import decode, encode, is_plain
 from ..training.sharing import share_again, unchanged
 from ..training.state import State
-
-# %% ../../nbs/runs/checkpoints.ipynb #2230638a
-def _encode(value: Any, tensors: dict[str, Tensor]) -> Any:
-    "JSON for `value`, with its tensors moved into `tensors`."
-    if type(value) is Tensor:
-        name = str(len(tensors))
-        saved = value.detach().resolve_conj().cpu().clone(memory_format=torch.contiguous_format)
-        is_split = saved.dtype in (torch.complex32, torch.complex128)  # which safetensors lacks
-        tensors[name] = torch.view_as_real(saved) if is_split else saved
-        return {"tensor": name, "device": value.device.type} | ({"complex": True} if is_split else {})
-    if type(value) in (list, tuple):
-        return {type(value).__name__: [_encode(item, tensors) for item in value]}
-    if type(value) is dict:
-        return {"dict": [[_encode(key, tensors), _encode(item, tensors)] for key, item in value.items()]}
-    return value
-
-
-def _is_plain(value: Any) -> bool:
-    if type(value) in (list, tuple, dict):
-        return all(map(_is_plain, value.items() if type(value) is dict else value))
-    return type(value) in (type(None), bool, int, float, str) or (
-        type(value) is Tensor and not value.is_sparse
-    )
-
-# %% ../../nbs/runs/checkpoints.ipynb #489ae8c6
-def _decode(tree: Any, tensors: dict[str, Tensor], device: torch.device) -> Any:
-    "What was on a GPU goes to the run's `device`, whichever one it was saved from."
-    if not isinstance(tree, dict):
-        return tree
-    if "tensor" in tree:
-        saved = (
-            torch.view_as_complex(tensors[tree["tensor"]]) if "complex" in tree else tensors[tree["tensor"]]
-        )
-        return saved.to(device if tree["device"] == device.type else tree["device"])
-    if "dict" in tree:
-        return {_decode(key, tensors, device): _decode(item, tensors, device) for key, item in tree["dict"]}
-    items = [_decode(item, tensors, device) for item in tree["list" if "list" in tree else "tuple"]]
-    return items if "list" in tree else tuple(items)
 
 # %% ../../nbs/runs/checkpoints.ipynb #afc1b24c
 def _owners(state: State) -> dict[str, Any]:
@@ -85,7 +47,7 @@ def _unsaved_digest(state: State) -> str | None:
         (path, *each)
         for path, o in _owners(state).items()
         for each in _attributes(o)
-        if not _is_plain(each[1])
+        if not is_plain(each[1])
     ]
     opaque: list[Any] = [
         each for each in (state.method, state.criterion.own_loss) if isinstance(each, partial | MethodType)
@@ -103,7 +65,7 @@ def _small_parts(state: State) -> dict[str, tuple[list[Any], dict[str, Tensor]]]
     parts = {}
     for path, owner in _owners(state).items():
         buffers = dict(owner.named_buffers(path, recurse=False)) if isinstance(owner, nn.Module) else {}
-        attributes = [(path, name, value) for name, value in _attributes(owner) if _is_plain(value)]
+        attributes = [(path, name, value) for name, value in _attributes(owner) if is_plain(value)]
         parts[path] = attributes, {name: buffer for name, buffer in buffers.items() if name not in shared}
     return parts
 
@@ -139,15 +101,15 @@ def pack_state(state: State, baseline: Baseline) -> tuple[Any, dict[str, Tensor]
         "heads": {task: head for task, head in state.heads.items() if task in state.trained},
         "cautions": state.cautions,
     }
-    if not _is_plain(content) or not baseline.unsaved or _unsaved_digest(state) != baseline.unsaved:
+    if not is_plain(content) or not baseline.unsaved or _unsaved_digest(state) != baseline.unsaved:
         return None
     tensors: dict[str, Tensor] = {}
-    return _encode(content, tensors), tensors
+    return encode(content, tensors), tensors
 
 # %% ../../nbs/runs/checkpoints.ipynb #2ac250de
 def unpack_state(tree: Any, tensors: dict[str, Tensor], start: State) -> State:
     "A copy of `start`, brought to the packed state."
-    content, state = _decode(tree, tensors, next(start.model.parameters()).device), start.copy()
+    content, state = decode(tree, tensors, next(start.model.parameters()).device), start.copy()
     model, owners = state.model, _owners(state)
     existing = dict(model.named_parameters()) | dict(model.named_buffers())
     for name, saved in (content["parameters"] | content["buffers"]).items():

@@ -140,7 +140,7 @@ def external_runs(
     runs = dict.fromkeys(seeds, tuple(dict.fromkeys(orders)))
     count = len(runs) * len(set(orders) if external.step is None else prefixes(orders))
     bar = progress_bar(count, "training orders", "call", resources.progress)
-    with bar, external_ledger(external, list(tasks), resources) as ledger:
+    with bar, external_ledger(external, list(tasks), seeds, resources) as ledger:
         if external.step is None:
             results = _whole_runs(ledger, tasks, runs, resources, bar.update)
         else:

@@ -6,14 +6,21 @@
 __all__ = ['study_key', 'Checkpoint', 'Places', 'ExternalLedger', 'external_ledger']
 
 # %% ../../nbs/runs/external_store.ipynb #8a9a8646
+import ast
+import re
 import shutil
+import sys
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock
 
 from .external import External
 from .fingerprint import fingerprint
@@ -21,22 +28,67 @@ from .resources import Resources
 from .store import Store, encode_entry
 from .tree import Ledger, Order, Packer, Stages
 
+# %% ../../nbs/runs/external_store.ipynb #27477c27
+_STARTING = {"subprocess", "Popen", "check_call", "check_output", "system", "popen", "execv", "execvp"}
+_STARTING |= {"runpy", "run_path", "run_module", "importlib", "exec", "__import__", "hydra"}
+_CODE_FILE = re.compile(r".*\.(py|sh|ya?ml|toml|ini|cfg|gin|json|env)")
+
+
+def _is_file(word: str) -> bool:
+    return len(word) < 250 and "\0" not in word and Path(word).is_file()
+
+
+def _leads_out(text: str, beside: Path = Path()) -> bool:
+    "Whether a name or a text in the trainer's code may bring in other code or settings."
+    is_file = bool(_CODE_FILE.fullmatch(text)) and (_is_file(text) or _is_file(str(beside / text)))
+    return is_file or text in _STARTING
+
+
+def _is_installed(module: str, beside: Path) -> bool:
+    if any((beside / name).exists() for name in (f"{module}.py", f"{module}/__init__.py")):
+        return False
+    if module in sys.stdlib_module_names or module == "taskorder":
+        return True
+    spec = find_spec(module) if module else None
+    return bool({"site-packages", "dist-packages"} & set(Path(getattr(spec, "origin", None) or "").parts))
+
+
+def _out_of_sight(words: list[str]) -> str | None:
+    "What a command may run beyond the words and files that it names."
+    script = next((word for word in words[1:] if not word.startswith("-")), "")
+    is_inline = "-c" in words[: words.index(script)] if script else False
+    if not Path(words[0]).name.startswith("python") or not (is_inline or _is_file(script)):
+        return "it isn't Python with the name of a script"
+    beside = Path() if is_inline else Path(script).parent
+    for node in ast.walk(ast.parse(script if is_inline else Path(script).read_bytes())):
+        texts = [getattr(node, part, None) for part in ("id", "attr", "module", "name", "value")]
+        if found := [text for text in texts if isinstance(text, str) and _leads_out(text, beside)]:
+            return f"its script mentions {found[0]!r}"
+        modules = [each.name for each in node.names] if isinstance(node, ast.Import) else []
+        modules += ["." * node.level + (node.module or "")] if isinstance(node, ast.ImportFrom) else []
+        if own := [name for name in modules if not _is_installed(name.partition(".")[0], beside)]:
+            return f"its script imports {own[0]}"
+    return None
+
 # %% ../../nbs/runs/external_store.ipynb #10dc40f8
-def _identity(external: External) -> Any:
+_GIVE_VERSION = "A store can't tell when this trainer changes, so give it a version= (--code-version)."
+
+
+def _identity(external: External, names: Sequence[str]) -> Any:
     code = external._code
     if not callable(code):
         words = [*map(str, code)]
-        files = [Path(word) for word in words[1:] if len(word) < 250 and Path(word).is_file()]
-        return words, None if external.version is not None else [
-            (file.stat().st_size, _head(file)) for file in files
-        ]
+        if external.version is not None:
+            return words, None
+        if reason := _out_of_sight(words):
+            raise ValueError(f"{_GIVE_VERSION} The command is out of its sight, since {reason}.")
+        named = [*words[1:], *(word.partition("=")[2] for word in words), *sorted(names)]
+        return words, [_content(Path(word)) for word in named if _is_file(word)]
     if external.version is None:
         try:
-            return fingerprint(code, "the trainer")
+            return fingerprint(code, "the trainer", refuses=_leads_out)
         except ValueError as error:
-            raise ValueError(
-                f"A store can't tell this trainer from others, so give it a version=. ({error})"
-            ) from None
+            raise ValueError(f"{_GIVE_VERSION} ({error})") from None
     settings = [*code.args, *sorted(code.keywords.items())] if isinstance(code, partial) else []
     plain = [
         each for each in settings if isinstance(each[-1] if type(each) is tuple else each, str | int | float)
@@ -44,16 +96,18 @@ def _identity(external: External) -> Any:
     return repr(replace(external, version=None)), plain
 
 
-def _head(file: Path) -> bytes:
-    "Enough of a file to hold any script, and not all of a data set."
-    with file.open("rb") as opened:
-        return opened.read(10_000_000)
+def _content(file: Path) -> tuple[int, bytes | int]:
+    "A file's size and bytes. For a large one, its time of change stands for the bytes."
+    status = file.stat()
+    return status.st_size, file.read_bytes() if status.st_size <= 10_000_000 else status.st_mtime_ns
 
 
 def study_key(external: External, names: Sequence[str]) -> str:
     scale = external._scale
     settings = external.step is None, external.classes_per_task, scale.name, scale.higher_is_better
-    return fingerprint(("external", _identity(external), repr(external.version), settings, sorted(names)))
+    return fingerprint(
+        ("external", _identity(external, names), repr(external.version), settings, sorted(names))
+    )
 
 # %% ../../nbs/runs/external_store.ipynb #5614777c
 @dataclass
@@ -75,12 +129,13 @@ class Places:
 
     root: Path
     study: str
+    call: str = field(default_factory=lambda: uuid.uuid4().hex[:8])  # so that no earlier call can write here
 
     def key(self, seed: int, prefix: Order) -> str:
         return fingerprint((self.study, seed, prefix))
 
     def folder(self, seed: int, prefix: Order) -> Path:
-        return self.root / "external" / self.key(seed, prefix)[:24]
+        return self.root / "external" / f"{self.key(seed, prefix)[:24]}-{self.call}"
 
     def emptied(self, seed: int, prefix: Order) -> Path:
         self.remove(seed, prefix)
@@ -88,14 +143,17 @@ class Places:
         return folder
 
     def remove(self, seed: int, prefix: Order) -> None:
-        shutil.rmtree(self.folder(seed, prefix), ignore_errors=True)
+        for folder in self.root.glob(f"external/{self.key(seed, prefix)[:24]}*"):
+            shutil.rmtree(folder, ignore_errors=True)
 
     def log(self, seed: int, prefix: Order) -> Path:
         return self.root / "logs" / f"seed-{seed}-{self.key(seed, prefix)[:12]}.log"
 
 # %% ../../nbs/runs/external_store.ipynb #4c063a27
 def _marker(key: str, state: Checkpoint, stages: Stages) -> bytes | None:
-    return None if state.cautions else encode_entry(key, {"stages": stages})
+    if state.cautions or state.folder is None:
+        return None
+    return encode_entry(key, {"stages": stages, "folder": state.folder.name})
 
 
 @dataclass
@@ -141,27 +199,45 @@ class ExternalLedger(Ledger):
             self.store.write("stages", self._key(seed, prefix), checkpoint)
 
     def restore(self, seed: int, prefix: Order, start: Any) -> tuple[Checkpoint, Stages] | None:
-        entry, folder = self.store.read("stages", self._key(seed, prefix)), self.places.folder(seed, prefix)
-        if entry is None or not folder.is_dir():
+        key = self._key(seed, prefix)
+        if (entry := self.store.read("stages", key)) is None:
+            return None
+        if not (
+            folder := self.places.root / "external" / Path(entry[0].get("folder", key[:24])).name
+        ).is_dir():
             return None
         return Checkpoint(prefix, folder, entry[0]["stages"][-1]), entry[0]["stages"]
 
+    def keep(self, seed: int, order: Order) -> None:
+        "Never drop this order's folder, which the user was given as a model."
+        key = self._key(seed, order)
+        self.store.write("returned", key, encode_entry(key, {}))
+
     def drop(self, seed: int, prefix: Order) -> None:
+        if self.store.path("returned", self._key(seed, prefix)).exists():
+            return
         self.store.drop("stages", self._key(seed, prefix))
         self.places.remove(seed, prefix)
 
 # %% ../../nbs/runs/external_store.ipynb #d00f5512
 @contextmanager
 def external_ledger(
-    external: External, names: Sequence[str], resources: Resources, is_search: bool = False
+    external: External,
+    names: Sequence[str],
+    seeds: Iterable[int],
+    resources: Resources,
+    is_search: bool = False,
 ) -> Iterator[ExternalLedger]:
-    "The ledger in the user's store, or in a temporary one."
+    "The ledger in the user's store, or in a temporary one. It waits for any other call that works on these seeds."
     study = study_key(external, names) if resources.store else ""
     store = resources.store or Store(tempfile.mkdtemp(prefix="taskorder-"))
     places = Places(store.folder.resolve(), f"search {study}" if is_search else study)
     kept = ["logs"]
     try:
-        yield ExternalLedger(external, places, store, is_search)
+        with ExitStack() as locks:
+            for seed in sorted(set(seeds)):
+                locks.enter_context(FileLock(store.folder / "locks" / places.key(seed, ())[:24]))
+            yield ExternalLedger(external, places, store, is_search)
         kept += ["external"] if is_search else []
     finally:
         if store is not resources.store:

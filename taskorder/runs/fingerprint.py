@@ -13,7 +13,7 @@ import pickle
 import sys
 import types
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import copy, deepcopy
 from dataclasses import is_dataclass
 from functools import cache, cached_property
@@ -212,7 +212,8 @@ _ATOMS = (type(None), bool, int, float, complex, str, bytes, type(...), range, t
 class _Walker:
     "A running digest, and the objects that have gone into it."
 
-    def __init__(self, known: Iterable[Any], is_vouched: bool) -> None:
+    def __init__(self, known: Iterable[Any], is_vouched: bool, refuses: Callable[[str], bool] | None) -> None:
+        self.refuses = refuses
         self.is_vouched = is_vouched
         self.stand_ins: dict[int, tuple[Any, Any]] = {}
         self.numbers: dict[int, int] = {}  # of hooks
@@ -224,6 +225,8 @@ class _Walker:
 
     def feed(self, value: Any, path: str, used: frozenset[str] | None = None) -> None:
         "Add `value`. If it is a module of the user's, `used` holds the attribute names that the calling code mentions."
+        if self.refuses and type(value) is str and self.refuses(value):
+            raise Unreadable(f"{path} mentions {value!r}")
         if type(value) in _ATOMS:
             return self.note(value)
         if isinstance(value, nn.Module) and id(value) not in self.stand_ins:
@@ -264,12 +267,19 @@ class _Walker:
                 self.feed(member, f"{path}.{name}", used)
 
 # %% ../../nbs/runs/fingerprint.ipynb #d8522997
-def fingerprint(value: Any, path: str = "value", known: Iterable[Any] = (), is_vouched: bool = False) -> str:
+def fingerprint(
+    value: Any,
+    path: str = "value",
+    known: Iterable[Any] = (),
+    is_vouched: bool = False,
+    refuses: Callable[[str], bool] | None = None,
+) -> str:
     """A hex digest of `value`. `path` names it in errors. Objects in `known` count by position, not content.
 
-    If the user has vouched for them, parts that can't be read count by their type.
+    If the user has vouched for them, parts that can't be read count by their type. `refuses` says which
+    names and texts lead to code that is out of sight.
     """
-    walker = _Walker(known, is_vouched)
+    walker = _Walker(known, is_vouched, refuses)
     try:
         walker.feed(value, path)
     except RecursionError:

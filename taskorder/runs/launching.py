@@ -14,8 +14,8 @@ import subprocess
 import sys
 import traceback
 from collections import deque
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -56,15 +56,28 @@ def _words(command: Sequence[Any], values: dict[str, Any]) -> list[str]:
     return [word for words in filled for word in words]
 
 # %% ../../nbs/runs/launching.ipynb #667fbbc6
+@contextmanager
+def _guarded(group: int) -> Iterator[None]:
+    "Have this process group killed if this process dies in the context."
+    guard = ["/bin/sh", "-c", f"read line || kill -s KILL -- -{group}"]
+    with subprocess.Popen(guard, stdin=subprocess.PIPE, start_new_session=True) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
 def _exit_status(words: list[str], log: Path, timeout: float | None) -> int | None:
     "None means that it timed out."
     environment = {"PYTHONUNBUFFERED": "1"} | dict(os.environ)  # or a killed script's log would be empty
+    log.unlink(missing_ok=True)  # an earlier command may still have it open
     with log.open("wb") as file:
         process = subprocess.Popen(
             words, stdin=subprocess.DEVNULL, stdout=file, stderr=file, env=environment, start_new_session=True
         )
     try:
-        return process.wait(timeout)
+        with nullcontext() if sys.platform == "win32" else _guarded(process.pid):
+            return process.wait(timeout)
     except subprocess.TimeoutExpired:
         return None
     finally:

@@ -58,6 +58,8 @@ class StoreLedger(Ledger):
         self._baselines: dict[int, Baseline] = {}
         first = trainer.start(0)
         self._setup = setup_key(trainer)
+        if watched := set(trainer.data.scored) - set(trainer.names):
+            self._setup = extend(self._setup, "watched", sorted(watched))
         self._starts = {0: (start_key(self._setup, first, 0, self._is_vouched), _weights_digest(first))}
         self._study: str | None = self._starts[0][0][:12]
 

@@ -46,22 +46,41 @@ def set_factor(model: nn.Module, name: str, values: Tensor) -> None:
     if isinstance(layer, nn.Linear) and leaf == "weight":
         layer.out_features, layer.in_features = values.shape
 
+# %% ../../nbs/training/averaging.ipynb #ba6f38e0
+_SHIFTING_STARTS = ("pissa", "olora", "corda", "astra", "loftq", "lora_ga")
 
-def note_wider_rank(model: nn.Module, times: int) -> None:
-    "Tell peft that its adapters' rank has grown, and keep their scaling, so that it can save and merge them."
-    for config in (
-        each for each in getattr(model, "peft_config", {}).values() if hasattr(each, "use_rslora")
-    ):
+
+def _peft_parts(model: nn.Module, factor: str) -> tuple[Any, str, Any]:
+    "The peft layer that a factor belongs to, its adapter's name, and that adapter's config. Outside peft it is None."
+    *path, _, adapter = f".{factor}".removesuffix(".weight").split(".")
+    owners: list[Any] = [model.get_submodule(".".join(path[1:depth])) for depth in range(len(path), 0, -1)]
+    configs = next(
+        (owner.peft_config for owner in owners if adapter in getattr(owner, "peft_config", {})), {}
+    )
+    return owners[0] if owners else model, adapter, configs.get(adapter)
+
+
+def _must_keep_rank(model: nn.Module, factor: str) -> bool:
+    config = _peft_parts(model, factor)[2]
+    start = str(getattr(config, "init_lora_weights", "")).lower()
+    return start.startswith(_SHIFTING_STARTS) or bool(getattr(config, "target_parameters", None))
+
+
+def note_wider_rank(model: nn.Module, factors: Iterable[str], times: int) -> None:
+    "Tell peft that these adapters' rank has grown, and keep their scaling, so that it can save and merge them."
+    updated = set()
+    for layer, adapter, config in (_peft_parts(model, factor) for factor in factors):
+        if config is None:
+            continue
         growth = math.sqrt(times) if config.use_rslora else times
-        config.r *= times
-        config.lora_alpha *= growth
-        config.rank_pattern = {name: rank * times for name, rank in config.rank_pattern.items()}
-        config.alpha_pattern = {name: alpha * growth for name, alpha in config.alpha_pattern.items()}
-    layer: Any
-    for layer in model.modules():
-        for adapter in layer.r if isinstance(getattr(layer, "r", None), dict) else []:
-            layer.r[adapter] *= times
-            layer.lora_alpha[adapter] *= math.sqrt(times) if layer.use_rslora.get(adapter) else times
+        layer.r[adapter] *= times
+        layer.lora_alpha[adapter] *= growth
+        if id(config) not in updated:
+            updated.add(id(config))
+            config.r *= times
+            config.lora_alpha *= growth
+            config.rank_pattern = {name: rank * times for name, rank in config.rank_pattern.items()}
+            config.alpha_pattern = {name: alpha * growth for name, alpha in config.alpha_pattern.items()}
 
 # %% ../../nbs/training/averaging.ipynb #34110e1e
 class UnlikeModels(ValueError):
@@ -86,13 +105,14 @@ def averaged(states: Sequence[State]) -> State:
         raise UnlikeModels("The orders end in models of different shapes, which can't be averaged.")
     done = set.intersection(*(unchanged(state.model, state.constants) for state in states))
     done |= head
-    factors = [each for each in lora_factors(model) if each[0] not in done]
+    factors = [
+        each for each in lora_factors(model) if each[0] not in done and not _must_keep_rank(model, each[0])
+    ]
     for down, up, axis in factors:
         set_factor(model, down, torch.cat([each[down] for each in others], axis))
         set_factor(model, up, torch.cat([each[up] for each in others], 1 - axis) / len(states))
         done |= {down, up}
-    if factors:
-        note_wider_rank(model, len(states))
+    note_wider_rank(model, [down for down, _, _ in factors], len(states))
     for name in own.keys() - done:
         own[name].copy_(_mean([each[name] for each in others]))
     merged.heads = {

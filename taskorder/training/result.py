@@ -44,11 +44,11 @@ class HasModel:
         return model
 
     def save(self, path: str | os.PathLike, *, frozen: bool = False) -> None:
-        """Write the trained weights and every task's head to one safetensors file, which `load_model` reads.
+        """Write the model and every task's head to one safetensors file, which `load_model` reads.
 
         Args:
             path: The file.
-            frozen: Whether to write the frozen weights too.
+            frozen: Whether to write even the frozen weights that `from_pretrained` can fetch again.
         """
         save_state(self._state, self.seed, path, frozen)
 
