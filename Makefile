@@ -2,10 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGE := .venv/.package
 INSTALLED := .venv/.installed
+OLDEST := .venv-oldest
 QUARTO_ENV ?= .quarto-env
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test gpu-check lint lab export bench leaderboard leaderboard-best ablations error-rates guides docs readme
+.PHONY: demo test test-oldest gpu-check lint lab export bench leaderboard leaderboard-best ablations error-rates guides docs readme
 
 demo: $(PACKAGE)
 	$(BIN)/taskorder demo
@@ -17,6 +18,11 @@ test: lint $(if $(CAN_BUILD_SITE),docs)
 	$(BIN)/python -m compileall -q taskorder  # or each of the tests' hundreds of processes may compile it anew
 	$(BIN)/pytest -n 2 --dist loadgroup $(if $(CAN_BUILD_SITE),,--ignore tests/test_site.py)
 	$(if $(CAN_BUILD_SITE),,@echo "WARNING: the site was not built or tested. Install Quarto (quarto.org) or micromamba for that.")
+
+# The suite at exactly the minimum versions that settings.ini declares.
+test-oldest: $(OLDEST)/.installed
+	$(OLDEST)/bin/python -m compileall -q taskorder
+	PATH="$(CURDIR)/$(OLDEST)/bin:$$PATH" pytest -n 2 --dist loadgroup --ignore tests/test_site.py $(PYTEST_FLAGS)
 
 gpu-check: $(INSTALLED)
 	@$(BIN)/python -c 'import sys; from benchmarks.gpu import DEVICE; sys.exit(DEVICE == "cpu" and "Torch finds no CUDA or MPS device.")'
@@ -93,3 +99,9 @@ $(PACKAGE): settings.ini setup.py pyproject.toml | $(BIN)/python
 $(INSTALLED): settings.ini setup.py pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --editable '.[all]'
 	touch $(PACKAGE) $@
+
+$(OLDEST)/.installed: settings.ini setup.py pyproject.toml
+	$(PYTHON) -m venv $(OLDEST)
+	sed -nE 's/^.* ([a-z-]+)(\[.*\])?>=([0-9.]+).*/\1==\3/p' settings.ini > $(OLDEST)/versions.txt
+	$(OLDEST)/bin/python -m pip install --constraint $(OLDEST)/versions.txt --editable '.[all]'
+	touch $@
