@@ -1,15 +1,11 @@
 import numpy as np
 import pandas as pd
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from pytest import approx
 
 import taskorder as to
-
-# Generated tables have zeros where padding would be.
-pytestmark = pytest.mark.filterwarnings("ignore:Every score before", "ignore:The table was read as it stands")
 
 seeded = settings(max_examples=100, derandomize=True, deadline=None, database=None)
 tables = st.integers(2, 6).flatmap(lambda n: arrays(float, (n, n), elements=st.floats(0, 1)))

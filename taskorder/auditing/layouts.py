@@ -13,25 +13,34 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .columns import found, is_numeric, is_text, numbers
+from .columns import follows, found, is_numeric, is_text, numbers, plain
 from ..base.arguments import listing
 from ..base.display import arrows
 from ..base.order_text import Order
 from ..base.run_rows import Stages, run_row, stages_of
 from ..base.scales import Scale
-from ..base.tables import runs_scale, scale_named, score_name
+from ..base.score_tables import label_number, score_table, tasks_named
+from ..base.tables import is_start, runs_scale, scale_named, score_name
 
 # %% ../../nbs/auditing/layouts.ipynb #ce25304a
+_EXPERIMENTS = {"dataset", "data_set", "benchmark", "split", "stream"}
+_SAVED = ["score_table", "watched_scores", "initial_scores"]  # as `to_csv` writes a run's scores
+
+
 def check_distinct(table: pd.DataFrame, within: Sequence[str] = ()) -> None:
     "Refuse rows that repeat a run, or that come from different experiments."
     keys = [name for name in ("learner", "order", "seed", *within) if name in table]
     repeated = table.duplicated(keys, keep=False) & (bool(within) or "seed" in table or "count" in table)
     has_shared_seeds = "seed" in table and table.drop_duplicates(["order", "seed"])["seed"].duplicated().any()
-    if not repeated.any() and (has_shared_seeds or within):
-        return
-    labels = [name for name in table if name not in [*keys, "score_table"] and is_text(table[name])]
+    labels = [name for name in table if name not in [*keys, *_SAVED, "failure"] and is_text(table[name])]
+    if "source" in labels and table["source"].str.contains(r"[./\\]").all():  # the files of `read_log`
+        labels.remove("source")
     labels = [name for name in labels if table[name].nunique() <= len(table) / 2]
-    groups = table.groupby([key for key in keys if key != "seed" or repeated.any()], sort=False)
+    if not repeated.any() and (has_shared_seeds or within):
+        labels = [name for name in labels if plain(name) in _EXPERIMENTS and not follows(table, name, "task")]
+    groups = table.groupby([key for key in keys if key in ("learner", "order")], sort=False)
+    if repeated.any():
+        groups = table.groupby(keys, sort=False)
     if mixed := [name for name in labels if groups[name].nunique().max() > 1 and not is_numeric(table, name)]:
         pick = {mixed[0]: table[mixed[0]].iloc[0]}
         fix = f"Pick one with where={pick}, or compare them with columns={{'learner': ...}}."
@@ -46,29 +55,35 @@ def check_distinct(table: pd.DataFrame, within: Sequence[str] = ()) -> None:
 
 # %% ../../nbs/auditing/layouts.ipynb #ed327812
 def _positions(cells: pd.Series, order: Order, first: int) -> Any:
-    return (pd.to_numeric(cells, errors="coerce") - first).where(lambda place: place.isin(range(len(order))))
+    places = pd.to_numeric(cells.map(label_number)) - first
+    return places.where(places.isin(range(-1, len(order))))
 
 
 def _long_stages(rows: pd.DataFrame, order: Order, score: str, first: dict[str, int]) -> Stages:
     places = {name: place for place, name in enumerate(order)}
-    stages = [_positions(rows["stage"], order, first["stage"]), rows["stage"].map(str).map(places)]
-    tasks = [rows["task"].map(str).map(places), _positions(rows["task"], order, first["task"])]
+    labels, names = rows["stage"].map(str), rows["task"].map(str)
+    trained = dict(zip(labels.unique(), tasks_named(labels.unique(), order), strict=True))
+    stages = [_positions(labels, order, first["stage"]), labels.map(trained).map(places)]
+    if [task for task in trained.values() if task] == list(order):
+        stages.reverse()
+    tasks = [names.map(places), _positions(names.where(names.str.isdigit(), ""), order, first["task"])]
     readings = [(stage, task) for stage in stages for task in tasks]
     stage, task = max(readings, key=lambda pair: (pair[0] >= pair[1]).sum())
-    if not (known := stage.notna() & task.notna()).any():
-        raise ValueError(
-            f"The tasks {listing(rows['task'].unique())} or their stages don't fit the order {arrows(order)}."
-        )
-    scores: list[dict[str, float]] = [{} for _ in order]
-    for row, column, value in zip(stage[known], task[known], rows[score][known], strict=True):
-        scores[int(row)][order[int(column)]] = value
+    is_untrained = labels.map(is_start) | (labels.map(label_number) == first["stage"] - 1)
+    stage = stage.mask(stage.isna() & is_untrained, -1)
+    if stage.isna().any() or task.isna().all():
+        what = f"The tasks {listing(names.unique())} or the stages {listing(labels.unique())}"
+        raise ValueError(f"{what} don't fit the order {arrows(order)}. Name them as the order does.")
+    scores: list[dict[str, float]] = [{} for _ in range(len(order) + 1)]
+    for row, column, name, value in zip(stage, task, names, rows[score], strict=True):
+        scores[int(row) + 1][order[int(column)] if column >= 0 else name] = value
     return scores
 
 
 def from_long(table: pd.DataFrame, scale: Scale) -> pd.DataFrame:
     check_distinct(table, ["stage", "task"])
     table = table.assign(**numbers(table, [scale.name]))
-    stages, tasks = (pd.to_numeric(table[name], errors="coerce") for name in ("stage", "task"))
+    stages, tasks = (pd.to_numeric(table[name].map(label_number)) for name in ("stage", "task"))
     has_untrained = stages.max() == table["order"].map(len).max()  # as stage 0, if that is there
     first = {"stage": int(stages.min() > 0 or has_untrained), "task": int(tasks.min() > 0)}
     keys, rows = [name for name in ("learner", "order", "seed") if name in table], []
@@ -93,7 +108,21 @@ def _tasks(order: Order, matrix: Any) -> Order:
     "An order that is only a label leaves the matrix its own names."
     if len(order) > 1:
         return order
-    return tuple(map(str, matrix.columns if isinstance(matrix, pd.DataFrame) else range(len(matrix))))
+    return tuple(
+        map(str, score_table(matrix).columns if isinstance(matrix, pd.DataFrame) else range(len(matrix)))
+    )
+
+
+def _saved_stages(matrix: Any, tasks: Order, run: pd.Series) -> Stages:
+    "The stages that `to_csv` wrote, with the scores of untrained tasks and of the untrained model."
+    watched, initial = (
+        json.loads(cell) if isinstance(cell := run.get(name), str) and cell else {} for name in _SAVED[1:]
+    )
+    table = pd.DataFrame(matrix, pd.Index(tasks, name="after"), pd.Index(tasks, name="task"))
+    return [
+        initial,
+        *stages_of(table.join(pd.DataFrame(watched, table.index)).rename_axis(columns="task"), tasks),
+    ]
 
 
 def with_matrices(table: pd.DataFrame, higher_is_better: bool | None) -> pd.DataFrame:
@@ -111,17 +140,19 @@ def with_matrices(table: pd.DataFrame, higher_is_better: bool | None) -> pd.Data
     name = score or (column if column != "score_table" else "accuracy")
     scale = runs_scale(table) or (Scale(name) if is_summed_up else scale_named(name, higher_is_better))
     rows = []
-    for order, matrix in zip(table["order"], matrices[column], strict=True):
-        tasks = () if matrix is None else _tasks(order, matrix)
-        if tasks and column == "score_table":
-            matrix = pd.DataFrame(matrix, pd.Index(tasks, name="after"), pd.Index(tasks, name="task"))
-        rows.append(run_row(tasks, stages_of(matrix, tasks), scale) if tasks else {})
+    for (_, run), matrix in zip(table.iterrows(), matrices[column], strict=True):
+        if matrix is None:
+            rows.append({})
+            continue
+        tasks = _tasks(run["order"], matrix)
+        stages = _saved_stages(matrix, tasks, run) if column == "score_table" else stages_of(matrix, tasks)
+        rows.append(run_row(tasks, stages, scale))
     made = pd.DataFrame(rows)
     if is_summed_up and runs_scale(table) is None:  # the tables mustn't claim a direction that isn't known
         for matrix in made[name].dropna():
             matrix.attrs = {}
-    lacking = [key for key in made if key not in table and not is_summed_up]
-    table = table.drop(columns="score_table", errors="ignore").assign(
-        **made[list(dict.fromkeys([*lacking, name]))]
+    lacking = [key for key in made if key not in table and (not is_summed_up or key == scale.initial)]
+    table = table.drop(columns=_SAVED, errors="ignore").assign(
+        **made[[key for key in made if key in [*lacking, name]]]
     )
     return table if is_summed_up else scale.mark(table)

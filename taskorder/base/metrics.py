@@ -6,6 +6,7 @@
 __all__ = ['average_accuracy', 'task_falls', 'mean_fall', 'forgetting', 'backward_transfer', 'forward_transfer']
 
 # %% ../../nbs/paper/31_metrics.ipynb #ab13e2ae
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -14,7 +15,7 @@ import pandas as pd
 
 from .arguments import one_of
 from .scales import Scale
-from .score_tables import score_table, warn_of_padding
+from .score_tables import check_measured, score_table
 
 # %% ../../nbs/paper/31_metrics.ipynb #3822fdf4
 def _cells(table: pd.DataFrame, stages: Any, tasks: Any) -> np.ndarray:
@@ -28,11 +29,12 @@ def _cells(table: pd.DataFrame, stages: Any, tasks: Any) -> np.ndarray:
     return values
 
 # %% ../../nbs/paper/31_metrics.ipynb #b8798802
-def average_accuracy(accuracy: Any) -> float:
-    """The final model's mean accuracy over all tasks, which is the mean of the table's last row.
+def average_accuracy(accuracy: Any, *, order: Iterable[object] | None = None) -> float:
+    """The final model's mean accuracy over all trained tasks, which is the mean of the table's last row.
 
     Args:
         accuracy: A square DataFrame or array in training order, with a row for each stage and a column for each task.
+        order: The trained tasks in training order, for a table whose rows don't name them.
 
     Returns:
         The mean. Higher is better.
@@ -41,7 +43,7 @@ def average_accuracy(accuracy: Any) -> float:
         >>> to.average_accuracy([[1.0, 0.5], [0.5, 1.0]])
         0.75
     """
-    table = score_table(accuracy)
+    table = score_table(accuracy, order)
     return float(_cells(table, -1, np.arange(len(table))).mean())
 
 # %% ../../nbs/paper/31_metrics.ipynb #54148321
@@ -72,7 +74,11 @@ def _sign(table: Any, higher_is_better: bool | None) -> int:
 
 
 def forgetting(
-    accuracy: Any, *, definition: str = "since_trained", higher_is_better: bool | None = None
+    accuracy: Any,
+    *,
+    definition: str = "since_trained",
+    higher_is_better: bool | None = None,
+    order: Iterable[object] | None = None,
 ) -> float:
     """The mean fall from a task's peak accuracy to its final accuracy, over all tasks but the last.
 
@@ -82,6 +88,7 @@ def forgetting(
         definition: The stages that count towards a task's peak: `"since_trained"` (from the task's own stage to the
             last but one), `"any_stage"` (all but the last) or `"just_trained"` (only the task's own).
         higher_is_better: The scores' direction. By default it is that of a table from this package, or else True.
+        order: The trained tasks in training order, for a table whose rows don't name them.
 
     Returns:
         The mean fall. Lower is better; it is negative if the tasks improved, and NaN for one task.
@@ -91,47 +98,62 @@ def forgetting(
         0.25
     """
     one_of("definition", definition, _DEFINITIONS)
-    table = score_table(accuracy)
+    sign = _sign(accuracy, higher_is_better)
+    table = score_table(accuracy, order, sign)
     needed = np.vstack([_peak_window(len(table), definition), np.ones(len(table) - 1, dtype=bool)])
     tasks, stages = np.nonzero(needed.T)
     _cells(table, stages, tasks)
-    if definition == "any_stage":
-        warn_of_padding(table)
-    return mean_fall(_sign(accuracy, higher_is_better) * table.to_numpy(), definition)
+    if definition == "any_stage" and sign < 0:  # an error of 0 would be the peak
+        check_measured(table)
+    return mean_fall(sign * table.to_numpy(), definition)
 
 # %% ../../nbs/paper/31_metrics.ipynb #b2280a29
-def backward_transfer(accuracy: Any, *, higher_is_better: bool | None = None) -> float:
+def backward_transfer(
+    accuracy: Any, *, higher_is_better: bool | None = None, order: Iterable[object] | None = None
+) -> float:
     """The mean change in a task's accuracy from its own stage to the end, over all tasks but the last.
 
     Args:
         accuracy: A square DataFrame or array in training order, with a row for each stage and a column for each task.
         higher_is_better: The scores' direction. By default it is that of a table from this package, or else True.
+        order: The trained tasks in training order, for a table whose rows don't name them.
 
     Returns:
         The mean change. Higher is better, and one task gives NaN.
     """
-    return 0.0 - forgetting(accuracy, definition="just_trained", higher_is_better=higher_is_better)
+    return 0.0 - forgetting(
+        accuracy, definition="just_trained", higher_is_better=higher_is_better, order=order
+    )
 
 # %% ../../nbs/paper/31_metrics.ipynb #f5a7fdce
-def forward_transfer(accuracy: Any, initial_accuracy: Any, *, higher_is_better: bool | None = None) -> float:
+def forward_transfer(
+    accuracy: Any,
+    initial_accuracy: Any,
+    *,
+    higher_is_better: bool | None = None,
+    order: Iterable[object] | None = None,
+) -> float:
     """The mean gain over the untrained model just before a task's own stage, over all tasks but the first.
 
     Args:
         accuracy: A square DataFrame or array in training order, with a row for each stage and a column for each task.
         initial_accuracy: The untrained model's accuracy on each task, in training order or as a Series by name.
         higher_is_better: The scores' direction. By default it is that of a table from this package, or else True.
+        order: The trained tasks in training order, for a table whose rows don't name them.
 
     Returns:
         The mean gain. Higher is better, and one task gives NaN.
     """
-    table = score_table(accuracy)
-    if isinstance(initial_accuracy, pd.Series) and set(initial_accuracy.index) == set(table.columns):
-        initial_accuracy = initial_accuracy.reindex(table.columns)
+    sign = _sign(accuracy, higher_is_better)
+    table = score_table(accuracy, order, sign)
+    if isinstance(initial_accuracy, pd.Series):
+        by_name, tasks = initial_accuracy.rename(index=str), [*map(str, table.columns)]
+        initial_accuracy = by_name[tasks] if set(tasks) <= set(by_name.index) else initial_accuracy
     untrained = np.asarray(initial_accuracy, dtype=float)
     if untrained.shape != (len(table),) or not np.isfinite(untrained[1:]).all():
         need = f"one number for each of the {len(table)} tasks"
         raise ValueError(f"initial_accuracy must hold {need}, not {untrained}.")
-    warn_of_padding(table)
+    check_measured(table)
     later = np.arange(1, len(table))
-    gains = _sign(accuracy, higher_is_better) * (_cells(table, later - 1, later) - untrained[1:])
+    gains = sign * (_cells(table, later - 1, later) - untrained[1:])
     return float(gains.mean()) if later.size else float("nan")

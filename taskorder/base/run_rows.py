@@ -18,8 +18,8 @@ from .display import arrows
 from .metrics import mean_fall
 from .order_text import Order
 from .scales import Scale
-from .score_tables import is_ours, is_unlabelled, names_stages, score_table
-from .tables import accuracy_table, without_extras
+from .score_tables import laid_out
+from .tables import accuracy_table, is_summary
 
 Stages = Sequence[Mapping[str, float]]
 
@@ -36,20 +36,27 @@ def _gap(table: pd.DataFrame) -> str:
 
 def run_row(order: Order, stages: Stages, scale: Scale, whose: str = "") -> dict[str, Any]:
     "A run's average, forgetting and table, or its own summary numbers if its last stage names no task."
-    if stages[-1] and not set(order) & set(stages[-1]):
+    if stages[-1] and not any(stages[:-1]) and not set(order) & set(stages[-1]):
         return dict(stages[-1])
-    table = scale.mark(accuracy_table(order, stages))
-    cells = table.to_numpy(dtype=float)
+    scored = dict.fromkeys(name for stage in stages for name in stage)
+    watched = [name for name in scored if name not in order and not is_summary(name)]
+    table = scale.mark(accuracy_table(order, stages[-len(order) :], watched))
+    cells = table.to_numpy(dtype=float)[:, : len(order)]
     cells = np.where(np.isfinite(cells), cells, np.nan)
     is_whole = not np.isnan(cells[np.tri(len(order), dtype=bool)][:-1]).any()
-    row = {
+    row: dict[str, Any] = {
         scale.average: float(cells[-1].mean()),
         "forgetting": mean_fall(scale.sign * cells) if is_whole else np.nan,
     }
-    if np.isnan(row[scale.average]) or (not is_whole and any(stages[:-1])):
+    if np.isnan(row[scale.average]) or (not is_whole and not np.isnan(cells[:-1]).all()):
         lost = " and ".join(name for name, value in row.items() if np.isnan(value))
-        warnings.warn(f"The run {arrows(order)}{whose} {_gap(table)}, so it has no {lost}.", stacklevel=2)
-    return row | {scale.name: table}
+        gap = _gap(table.iloc[:, : len(order)])
+        warnings.warn(f"The run {arrows(order)}{whose} {gap}, so it has no {lost}.", stacklevel=2)
+    row[scale.name] = table
+    if len(stages) > len(order) and stages[0]:
+        initial = pd.Series(stages[0], dtype=float, name=scale.initial)
+        row[scale.initial] = scale.mark(initial.reindex(table.columns))
+    return row
 
 
 def table_of_runs(runs: Iterable[tuple[Order, Any, Stages]], scale: Scale) -> pd.DataFrame:
@@ -58,30 +65,9 @@ def table_of_runs(runs: Iterable[tuple[Order, Any, Stages]], scale: Scale) -> pd
     usual = ["order", "seed", scale.average, "forgetting", scale.name]
     return scale.of_runs(pd.DataFrame(rows, columns=None if rows else usual))
 
-# %% ../../nbs/base/run_rows.ipynb #9ab563d4
-def _in_order(axis: pd.Index, order: Order) -> list[int] | None:
-    "Where each task of the order stands on this axis, if the axis names them."
-    labels = [*map(str, axis)]
-    return (
-        None
-        if is_unlabelled(axis) or not set(order) <= set(labels)
-        else [labels.index(name) for name in order]
-    )
-
-
+# %% ../../nbs/base/run_rows.ipynb #3b4ae744
 def stages_of(values: Any, order: Order) -> list[dict[str, float]]:
     "The stages in a table of scores: a DataFrame, an array, or a list of rows or of dictionaries."
-    if isinstance(values, list | tuple) and values and all(isinstance(row, Mapping) for row in values):
-        values = pd.DataFrame([{str(name): score for name, score in row.items()} for row in values])
-    if isinstance(values, pd.DataFrame) and names_stages(values.columns):
-        values = values.T
-    if isinstance(values, pd.DataFrame) and is_ours(values) and set(values.index) == set(order):
-        return [*values.loc[list(order)].to_dict("index").values()]
-    if isinstance(values, pd.DataFrame) and (columns := _in_order(values.columns, order)):
-        rows = _in_order(values.index, order)
-        values = (values.iloc[rows, columns] if rows else without_extras(values.iloc[:, columns])).to_numpy()
-    if len(table := score_table(values)) != len(order):
-        raise ValueError(
-            f"The table of scores has {len(table)} stages, but its order has {len(order)} tasks."
-        )
-    return [dict(zip(order, row, strict=True)) for row in table.to_numpy().tolist()]
+    table, initial = laid_out(values, order)
+    rows = [] if initial is None else [initial.tolist()]
+    return [dict(zip(map(str, table.columns), row, strict=True)) for row in rows + table.to_numpy().tolist()]

@@ -47,3 +47,8 @@ class Scale:
     def average(self) -> str:
         "The column of a table of runs that holds the final model's mean score."
         return f"average_{self.name}"
+
+    @property
+    def initial(self) -> str:
+        "The column of a table of runs that holds the untrained model's scores."
+        return f"initial_{self.name}"

@@ -8,6 +8,8 @@ __all__ = ['Output', 'run_path', 'run_metrics', 'run_order', 'run_train', 'run_a
 # %% ../../nbs/cli/commands.ipynb #6b8f95a8
 import warnings
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -25,18 +27,28 @@ from taskorder.cli.options import (
 
 Output = tuple[str, dict[str, Any]]
 
-# %% ../../nbs/cli/commands.ipynb #f341d761
+# %% ../../nbs/cli/commands.ipynb #0d06f467
 def _text(table: Any, **options: Any) -> str:
     "Lay out a table with three decimals."
     return table.to_string(float_format="{:.3f}".format, na_rep="", **options)
 
+
+@contextmanager
+def _flags_named(flags: dict[str, str]) -> Iterator[None]:
+    "Add to an error the flag that stands for each argument that it names."
+    try:
+        yield
+    except ValueError as error:
+        hints = [f"Here {name} is {flag}." for name, flag in flags.items() if name in str(error)]
+        raise ValueError(" ".join([str(error), *hints])) from None
+
 # %% ../../nbs/cli/commands.ipynb #817212aa
 def run_path(options: Namespace) -> Output:
     "Find the best path through a table of distances."
-    from taskorder.base.table_files import read_square_table
+    from taskorder.base.table_files import read_distances
 
     settings = attributes(options, "goal first last before time_limit")
-    route = to.best_path(read_square_table(options.table), **settings)
+    route = to.best_path(read_distances(options.table), **settings)
     proof = "proved optimal" if route.optimal else "best found in the time limit"
     text = f"{' → '.join(route.order)}\n{route.goal} path, length {route.length:.6g} ({proof})"
     return text, attributes(route, "order length optimal goal")
@@ -59,17 +71,22 @@ def _scale(options: Namespace) -> Scale:
 def run_metrics(options: Namespace) -> Output:
     "Compute the average score, forgetting and backward transfer from a table of scores."
     from taskorder.base.display import decimals_for
+    from taskorder.base.score_tables import laid_out
     from taskorder.base.table_files import read_square_table
 
     scale = _scale(options)
-    table = scale.mark(read_square_table(options.table))
+    with _flags_named({"order=": "--order"}):
+        scores, initial = laid_out(read_square_table(options.table), options.order, scale.sign)
+    trained = scores.columns[: len(scores)]
+    table = scale.mark(scores[trained].set_axis(trained).rename_axis(index="after", columns="task"))
     is_accuracy = scale.name == "accuracy"
     if is_accuracy and (table.min(axis=None) < 0 or table.max(axis=None) > 100):
         fix = "Name another score with --metric."
         raise ValueError(f"{options.table} has values outside 0 to 100, so they aren't accuracies. {fix}")
     if in_percent := is_accuracy and table.max(axis=None) > 1:
         table /= 100
-    result = {
+    unit = 100 if in_percent else 1
+    result: dict[str, Any] = {
         scale.average: to.average_accuracy(table),
         "forgetting": to.forgetting(table, definition=options.definition),
         "backward_transfer": to.backward_transfer(table),
@@ -79,6 +96,12 @@ def run_metrics(options: Namespace) -> Output:
     decimals = 1 + decimals_for(scale.name, result.values())
     width = 1 + max(map(len, result))
     lines = [f"{name.replace('_', ' ', 1):{width}}{value: .{decimals}f}" for name, value in result.items()]
+    if initial is not None:
+        result[scale.initial] = initial / unit
+        lines.append(f"\nThe untrained model:\n{_text(result[scale.initial].rename_axis(None))}")
+    if (watched := scores.drop(columns=trained)).size:
+        result["watched"] = watched.set_axis([*map(str, trained)]) / unit
+        lines.append(f"\nNever trained, after each stage:\n{_text(result['watched'])}")
     return "\n".join(lines), result
 
 # %% ../../nbs/cli/commands.ipynb #ce705b50
@@ -144,21 +167,21 @@ def _audit_of_file(options: Namespace) -> Any:
     settings = attributes(options, "metric count ddof")
     settings["higher_is_better"] = direction(options)
     settings |= {"columns": _pairs("--column", options.column), "where": _pairs("--where", options.where)}
-    try:
+    flags = {
+        "metric=": "--metric",
+        "higher_is_better": "--better",
+        "columns=": "--column OURS=THEIRS",
+        "where=": "--where COLUMN=VALUE",
+        "count=": "--count",
+        "order=": "--log-order",
+        "split=": "--split",
+    }
+    with _flags_named(flags):
         if not options.from_log:
             return to.audit_runs(options.data, own, **settings)
-        runs = to.read_log(options.data, metric=_score_named(options), higher_is_better=direction(options))
+        reading = {"order": options.log_order, "split": options.split, "metric": _score_named(options)}
+        runs = to.read_log(options.data, higher_is_better=direction(options), **reading)
         return to.audit_runs(runs, own, **settings)
-    except ValueError as error:
-        flags = {
-            "metric=": "--metric",
-            "higher_is_better": "--better",
-            "columns=": "--column OURS=THEIRS",
-            "where=": "--where COLUMN=VALUE",
-            "count=": "--count",
-        }
-        hints = [f"Here {name} is {flag}." for name, flag in flags.items() if name in str(error)]
-        raise ValueError(" ".join([str(error), *hints])) from None
 
 
 def _score_named(options: Namespace) -> str | None:
@@ -196,6 +219,8 @@ def run_audit(options: Namespace) -> Output:
             )
         if file.resolve() == Path(options.data).resolve():
             raise ValueError(f"Saving the report as {file} would overwrite the runs. Name another file.")
+    if not options.from_log:
+        refuse_flags(options, "log_order split", "without --from-log")
     is_table = Path(options.data).suffix.lower() in _TABLE_SUFFIXES and not Path(options.data).is_dir()
     has_runs = options.from_log or (is_table and options.command is None)
     report = _audit_of_file(options) if has_runs else _audit_by_training(options)

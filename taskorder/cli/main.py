@@ -142,6 +142,8 @@ def _add_audit(commands: Any) -> None:
     about = "with --command, DATA names classes, and each order of them is cut into tasks of N"
     add("--regroup", type=int, default=1, metavar="N", help=about)
     add("--from-log", action="store_true", help="DATA is another tool's log, or a folder of logs")
+    add("--log-order", nargs="+", metavar="TASK", help="the training order, for a log that doesn't say")
+    add("--split", metavar="NAME", help="which of a log's splits or streams to read (default: the test one)")
     many: dict[str, Any] = {"action": "append", "default": []}
     add("--column", metavar="OURS=THEIRS", help="a table's name for a column, as in learner=method", **many)
     add("--where", metavar="COLUMN=VALUE", help="keep only these rows of a table", **many)
@@ -164,6 +166,7 @@ def _add_metrics(commands: Any) -> None:
     add = _command(commands, "metrics", run_metrics, summary, seeded=False)
     about = "a square table: row = after training that task, column = evaluated task"
     add("table", metavar="TABLE.csv", help=about)
+    add("--order", nargs="+", metavar="TASK", help="the training order, if the rows don't name their tasks")
     definitions = ["since_trained", "any_stage", "just_trained"]
     about = "the stages that count towards a task's peak"
     add("--definition", choices=definitions, default="since_trained", help=about)

@@ -1,0 +1,158 @@
+"""Tables of scores in other layouts. Each holds a run that forgets 0.3 and ends with an average of 0.7."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx
+
+import taskorder as to
+from taskorder.cli.main import main
+
+ORDER = ["news", "wiki", "ads"]
+CELLS = np.array([[0.9, 0.25, 0.25], [0.7, 0.9, 0.25], [0.5, 0.7, 0.9]])
+SORTED = pd.DataFrame(CELLS, columns=ORDER).sort_index(axis=1)
+AFTER = SORTED.set_axis([f"after {task}" for task in ORDER])
+UNTRAINED = pd.DataFrame(0.2, ["base model"], SORTED.columns)
+LAYOUTS = {
+    "after": AFTER,
+    "transposed": AFTER.T,
+    "numbered backwards": SORTED.set_axis(["1-news", "2-wiki", "3-ads"])[::-1],
+    "growing labels": SORTED.set_axis(["news", "news+wiki", "news+wiki+ads"]),
+    "suffixes": AFTER.add_suffix("_accuracy"),
+    "notes": AFTER.assign(remark=["", "rerun, lr 0.1", ""], who="lab"),
+    "a column of tasks": SORTED.assign(stage=[1, 2, 3], task=ORDER)[::-1].set_index("stage"),
+    "everything": pd.concat([UNTRAINED, AFTER]).assign(mmlu=0.4, Mean=0.5, notes="fine"),
+    "stage 0": pd.concat([UNTRAINED, SORTED])[ORDER].set_axis(pd.Index([0, 1, 2, 3], name="stage")),
+    "numbered tasks": pd.DataFrame(CELLS, pd.Index([1, 2, 3], name="stage"), [3, 1, 2]),
+    "numbered rows": SORTED.set_axis(["T1", "T2", "T3"], axis=1).set_axis(
+        [f"after task {n}" for n in (2, 3, 1)]
+    ),
+    "zeros": SORTED.replace(0.25, 0),
+}
+
+
+@pytest.fixture
+def metrics(tmp_path, capsys):
+    def call(table, *flags):
+        table.to_csv(tmp_path / "scores.csv")
+        status = main(["metrics", str(tmp_path / "scores.csv"), "--json", *flags])
+        printed = capsys.readouterr()
+        return printed.err if status else json.loads(printed.out)
+
+    return call
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("table", LAYOUTS.values(), ids=LAYOUTS)
+def test_labels_show_which_cell_is_which(table, metrics):
+    assert (to.forgetting(table), to.average_accuracy(table)) == approx((0.3, 0.7))
+    assert metrics(table)["forgetting"] == approx(0.3)
+
+
+def test_the_command_keeps_the_untrained_row_and_a_benchmark(metrics):
+    result = metrics(LAYOUTS["everything"])
+    assert result["initial_accuracy"]["wiki"] == 0.2 and result["watched"]["ads"] == {"mmlu": 0.4}
+
+
+@pytest.mark.parametrize(
+    "table",
+    [SORTED, SORTED.assign(mmlu=0.4), SORTED.set_axis(ORDER).sort_index().rename_axis(columns="tested")],
+    ids=["sorted columns", "a further column", "pivot"],
+)
+def test_an_order_in_doubt_is_asked_for(table):
+    with pytest.raises(ValueError, match="order="):
+        to.forgetting(table)
+    assert to.forgetting(table, order=ORDER) == approx(0.3)
+
+
+def test_the_command_takes_the_order(metrics):
+    assert "--order" in metrics(SORTED) and metrics(SORTED, "--order", *ORDER)["forgetting"] == approx(0.3)
+
+
+def test_zeros_that_could_be_scores_or_padding_are_refused():
+    with pytest.raises(ValueError, match="total forgetting"):
+        to.forgetting([[0.9, 0.1, 0.1], [0, 0.9, 0.1], [0, 0, 0.9]])
+    with pytest.raises(ValueError, match="wasn't evaluated"):
+        to.forward_transfer(np.tril(CELLS), [0.25] * 3)
+    assert to.forgetting(np.tril(CELLS).T) == approx(0.3)
+
+
+BY_NUMBER = CELLS[:, [1, 2, 0]]  # tasks 0, 1 and 2, trained in the order 2, 0, 1
+
+
+def trained(table, **options):
+    return to.train_orders(
+        to.External(lambda *_: table, version=1), [0, 1, 2], [[2, 0, 1]], progress=False, **options
+    )
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        CELLS,
+        pd.DataFrame(CELLS, columns=[2, 0, 1]),
+        pd.DataFrame(BY_NUMBER).rename_axis(index="stage", columns="task"),
+        pd.DataFrame(BY_NUMBER).replace(0.25, np.nan),
+        pd.DataFrame(np.tril(CELLS)),
+        [dict(enumerate(row)) for row in BY_NUMBER],
+    ],
+    ids=["array", "in order", "pivot", "padded names", "padded positions", "dictionaries"],
+)
+def test_numbered_tasks(table):
+    assert trained(table).forgetting[0] == approx(0.3)
+
+
+def test_columns_that_could_be_tasks_or_positions_are_refused():
+    with pytest.raises(ValueError, match="or positions"):
+        trained(pd.DataFrame(BY_NUMBER))
+
+
+def test_a_trainers_untrained_row_and_benchmark_are_kept_and_stored(tmp_path):
+    rows = [dict(enumerate(row)) | {"mmlu": 0.4} for row in [[0.1, 0.2, 0.3], *BY_NUMBER]]
+    for runs in (trained(rows, store=tmp_path), trained(rows, store=tmp_path), to.read_store(tmp_path)):
+        assert list(runs.accuracy[0]) == ["2", "0", "1", "mmlu"] and runs.forgetting[0] == approx(0.3)
+        assert to.forward_transfer(runs.accuracy[0], runs.initial_accuracy[0]) == approx(0.1)
+
+
+def long_form(stages):
+    scores = pd.concat([UNTRAINED, SORTED]).assign(mmlu=[0.6, 0.5, 0.4, 0.3], stage=stages)
+    return scores.melt("stage", var_name="task", value_name="accuracy").assign(order="news > wiki > ads")
+
+
+@pytest.mark.parametrize("stages", [[0, 1, 2, 3], [-1, 0, 1, 2], ["untrained", *AFTER.index]])
+def test_long_form_keeps_the_untrained_row_and_a_benchmark(stages):
+    (run,) = to.audit_runs(long_form(stages)).runs.itertuples()
+    assert (run.forgetting, run.average_accuracy) == approx((0.3, 0.7))
+    assert list(run.accuracy["mmlu"]) == [0.5, 0.4, 0.3] and run.initial_accuracy["mmlu"] == 0.6
+
+
+def test_a_saved_report_gives_back_the_untrained_row_and_a_benchmark():
+    saved = {"order": "news → wiki → ads", "forgetting": 0.3, "average_accuracy": 0.7}
+    saved["score_table"] = json.dumps(CELLS.tolist())
+    saved["watched_scores"] = json.dumps({"mmlu": [0.5, 0.4, 0.3]})
+    saved["initial_scores"] = json.dumps({"news": 0.2, "mmlu": 0.6})
+    (run,) = to.audit_runs(pd.DataFrame([saved])).runs.itertuples()
+    assert list(run.accuracy["mmlu"]) == [0.5, 0.4, 0.3] and run.initial_accuracy["mmlu"] == 0.6
+
+
+def test_long_form_never_mixes_two_splits():
+    table = long_form([0, 1, 2, 3])
+    with pytest.raises(ValueError, match="'split'"):
+        to.audit_runs(table.assign(split=np.where(table.stage == 3, "test", "val")))
+
+
+@pytest.mark.parametrize("column", ["buffer_size", "method"])
+def test_other_settings_are_not_pooled_as_seeds(column):
+    rows = [
+        {
+            "order": order,
+            "seed": seed,
+            column: 200 if seed < 2 else 500,
+            "forgetting": seed / 10 + len(order) / 100,
+        }
+        for order in ("a > b", "b -> a")
+        for seed in range(4)
+    ]
+    assert [len(audit.runs) for audit in to.audit_runs(pd.DataFrame(rows)).audits.values()] == [4, 4]
