@@ -113,7 +113,7 @@ def test_streams_never_overwrite_each_other(read):
     assert read(files).forgetting[0] == approx(0.3) and read(files, split="valid").average_accuracy[0] == 0.25
     both = zip(*(csv_log([0, 1], fall).splitlines(keepends=True) for fall in (0.2, 0.1)), strict=True)
     with pytest.raises(ValueError, match="more than once"):
-        read({"eval_results.csv": HEADER + "".join(map("".join, both))})
+        read({"other/eval_results.csv": HEADER + "".join(map("".join, both))})
 
 
 def test_a_text_log_stands_for_a_csv_file_that_mixes_its_streams(read):

@@ -109,6 +109,22 @@ def test_columns_that_could_be_tasks_or_positions_are_refused():
         trained(pd.DataFrame(BY_NUMBER))
 
 
+def test_numbered_columns_are_not_taken_for_the_order_against_their_scores():
+    table = pd.DataFrame({number + 1: column for number, column in enumerate(BY_NUMBER.T)})
+    for numbered in (table, pd.DataFrame(BY_NUMBER)):
+        with pytest.raises(ValueError, match="order="):
+            to.forgetting(numbered)
+    assert to.forgetting(table, order=[3, 1, 2]) == approx(0.3)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_matrix_that_stops_early_keeps_its_row():
+    table = pd.DataFrame(
+        {"order": [ORDER] * 2, "seed": [0, 1], "accuracy": [CELLS.tolist(), CELLS[:2].tolist()]}
+    )
+    assert list(to.audit_runs(table).runs.forgetting) == approx([0.3, np.nan], nan_ok=True)
+
+
 def test_a_trainers_untrained_row_and_benchmark_are_kept_and_stored(tmp_path):
     rows = [dict(enumerate(row)) | {"mmlu": 0.4} for row in [[0.1, 0.2, 0.3], *BY_NUMBER]]
     for runs in (trained(rows, store=tmp_path), trained(rows, store=tmp_path), to.read_store(tmp_path)):

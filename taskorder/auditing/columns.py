@@ -132,7 +132,7 @@ def _with_settings(table: pd.DataFrame) -> pd.DataFrame:
     rows = zip(table.get("learner", [""] * len(table)), table[names].to_dict("records"), strict=True)
     return table.drop(columns=names).assign(learner=[learner_name(*row) for row in rows])
 
-
+# %% ../../nbs/auditing/columns.ipynb #8f4d5d32
 def _labels_orders(table: pd.DataFrame, name: Any) -> bool:
     if "seed" not in table or not follows(table, name, "order"):
         return False

@@ -95,7 +95,7 @@ def from_long(table: pd.DataFrame, scale: Scale) -> pd.DataFrame:
         )
     return scale.mark(pd.DataFrame(rows))
 
-# %% ../../nbs/auditing/layouts.ipynb #49448980
+# %% ../../nbs/auditing/layouts.ipynb #6e540e28
 def _matrix(cell: Any) -> Any:
     "The table of scores in a cell, or None."
     if isinstance(cell, str) and cell.startswith("[["):
@@ -113,18 +113,24 @@ def _tasks(order: Order, matrix: Any) -> Order:
     )
 
 
+def _with_every_stage(rows: Any, n: int) -> Any:
+    "The rows of a run that stopped early, and then empty ones. One full row could be the last, and is left."
+    if len(rows) >= n or len(rows[0]) > n or (len(rows) == 1 and len(rows[0]) == n):
+        return rows
+    return pd.DataFrame([*map(list, rows)]).reindex(index=range(n), columns=range(n)).to_numpy()
+
+
 def _saved_stages(matrix: Any, tasks: Order, run: pd.Series) -> Stages:
     "The stages that `to_csv` wrote, with the scores of untrained tasks and of the untrained model."
-    watched, initial = (
-        json.loads(cell) if isinstance(cell := run.get(name), str) and cell else {} for name in _SAVED[1:]
-    )
+    saved = [run.get(name) for name in _SAVED[1:]]
+    watched, initial = [json.loads(cell if isinstance(cell, str) and cell else "{}") for cell in saved]
     table = pd.DataFrame(matrix, pd.Index(tasks, name="after"), pd.Index(tasks, name="task"))
     return [
         initial,
         *stages_of(table.join(pd.DataFrame(watched, table.index)).rename_axis(columns="task"), tasks),
     ]
 
-
+# %% ../../nbs/auditing/layouts.ipynb #49448980
 def with_matrices(table: pd.DataFrame, higher_is_better: bool | None) -> pd.DataFrame:
     "The table with labelled matrices under the score's name."
     score = score_name(table)
@@ -139,12 +145,13 @@ def with_matrices(table: pd.DataFrame, higher_is_better: bool | None) -> pd.Data
         return table
     name = score or (column if column != "score_table" else "accuracy")
     scale = runs_scale(table) or (Scale(name) if is_summed_up else scale_named(name, higher_is_better))
-    rows = []
+    rows: list[dict[str, Any]] = []
     for (_, run), matrix in zip(table.iterrows(), matrices[column], strict=True):
         if matrix is None:
             rows.append({})
             continue
         tasks = _tasks(run["order"], matrix)
+        matrix = matrix if isinstance(matrix, pd.DataFrame) else _with_every_stage(matrix, len(tasks))
         stages = _saved_stages(matrix, tasks, run) if column == "score_table" else stages_of(matrix, tasks)
         rows.append(run_row(tasks, stages, scale))
     made = pd.DataFrame(rows)

@@ -330,7 +330,7 @@ def mammoth(text: str) -> Iterator[LoggedRun]:
         settings = _settings(re.findall(r"'(\w+)': (\[.*?\]|\(.*?\)|'.*?'|[^,{}]*)", line))
         yield LoggedRun(stages, tuple(names), seed, _found(r"'model': '([^']*)'", line), settings=settings)
 
-# %% ../../nbs/auditing/log_formats.ipynb #c5d9454d
+# %% ../../nbs/auditing/log_formats.ipynb #b6c660bf
 _TRAINER_FILES = ["all_results.json", "eval_results.json", "test_results.json", "predict_results.json"]
 _USUAL_METRICS = ["accuracy", "exact_match", "f1", "rmse"]
 _TIMINGS = {"runtime", "samples", "samples_per_second", "steps_per_second", "model_preparation_time"}
@@ -344,7 +344,7 @@ def stage_folder(file: Path, root: Path) -> Path | None:
         return None
     if file.name in _TRAINER_FILES:
         return file.parent
-    if '"results"' not in (text := read_text(file)) or "Top1_Acc_Exp" in text:
+    if '"results"' not in (text := read_text(file)) or not re.search(r'"(alias|versions|\w+,[\w-]+)":', text):
         return None
     near = [folder for folder in file.parents[:2] if folder != root]
     numbered = r"(?:stage|step|task)?[-_]?\d+[-_ .]+.+"
@@ -362,7 +362,7 @@ def _stage(folder: Path) -> tuple[int, str]:
         )
     return int(match[1]), match[2]
 
-
+# %% ../../nbs/auditing/log_formats.ipynb #cc0cf566
 def _trainer_cells(results: dict[str, Any], order: Order) -> Cells:
     tasks = "|".join(map(re.escape, sorted(order, key=len, reverse=True)))
 
@@ -398,7 +398,7 @@ def _lm_eval_cells(log: dict[str, Any], order: Order) -> Cells:
                 cells.setdefault(("test", name, task), scores[key])
     return cells
 
-
+# %% ../../nbs/auditing/log_formats.ipynb #c5d9454d
 def _stage_cells(logs: dict[Path, Any], order: Order) -> Cells:
     cells: Cells = {}
     for file, log in logs.items():

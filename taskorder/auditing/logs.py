@@ -57,7 +57,8 @@ def _ordered(run: LoggedRun, given: Order | None, source: str) -> LoggedRun:
         run = replace(run, initial=run.stages[0], stages=run.stages[1:])
     if len(run.stages) > len(order) or (scored and not set(order) & set(scored)):
         has = f"{len(run.stages)} stages that score {listing(scored)}"
-        raise ValueError(f"{source} has {has}, which doesn't fit the order {listing(order)}.")
+        fix = "Give each run a list of its own, with one entry for each stage."
+        raise ValueError(f"{source} has {has}, which doesn't fit the order {listing(order)}. {fix}")
     return replace(run, order=order, stages=[*run.stages, *({} for _ in order[len(run.stages) :])])
 
 

@@ -194,7 +194,7 @@ def check_measured(table: pd.DataFrame) -> None:
 # %% ../../nbs/base/score_tables.ipynb #158eaeec
 def _order_doubt(table: pd.DataFrame, is_named: bool, sign: int) -> str | None:
     "Why a square table with no padding may not be in training order."
-    if not sign or len(table) < 2 or is_ours(table) or _only_counts(table.columns):
+    if not sign or len(table) < 2 or is_ours(table) or table.columns.name == "position":
         return None
     is_pivot = table.columns.name is not None and table.columns.is_monotonic_increasing
     if is_named:
@@ -204,7 +204,7 @@ def _order_doubt(table: pd.DataFrame, is_named: bool, sign: int) -> str | None:
     is_elsewhere = (best > 0) & (gains.diagonal(1) < best / 2)
     if is_elsewhere.any() and (is_pivot or len(set(risers)) == len(risers)):
         stage = is_elsewhere.argmax()
-        riser, own = table.columns[[risers[stage], stage + 1]]
+        riser, own = table.columns[[risers[stage], stage + 1]].tolist()
         return f"By its columns, stage {stage + 2} trains {own!r}, but it is {riser!r} that improves."
     return None
 
@@ -247,9 +247,8 @@ def _column_tasks(table: pd.DataFrame, order: Sequence[str]) -> list[str] | None
     names = [task or label for task, label in zip(named, labels, strict=True)]
     numbers = [*map(label_number, labels)]
     counts = numbers in ([*range(len(labels))], [*range(1, len(labels) + 1)])
-    is_spelled = set(order) <= set(labels) and not (
-        isinstance(table.columns, pd.RangeIndex) and not table.columns.name
-    )
+    is_default = isinstance(table.columns, pd.RangeIndex) and _only_counts(table.columns)
+    is_spelled = set(order) <= set(labels) and not is_default
     if not counts or is_spelled:
         return names if any(named) else None
     if not set(order) <= set(names) or (_only_counts(table.columns) and not all(map(str.isdigit, order))):
@@ -276,7 +275,7 @@ def _by_given_order(table: pd.DataFrame, order: Sequence[str], by_name: bool) ->
         raise ValueError(f"The {_WHAT} has {len(table)} stages, but its order has {len(order)} tasks.")
     if by_name:
         return table.reindex(columns=[*order, *watched]).set_axis(list(order))
-    return table.set_axis([*order, *table.columns[len(order) :]], axis=1).set_axis(list(order))
+    return table.set_axis(list(order), axis=1).set_axis(list(order))
 
 # %% ../../nbs/base/score_tables.ipynb #3023c5f0
 def laid_out(values: Any, order: Iterable[Any] | None = None, sign: int = 0) -> tuple[pd.DataFrame, Any]:
@@ -295,8 +294,11 @@ def laid_out(values: Any, order: Iterable[Any] | None = None, sign: int = 0) -> 
     if (row := _start_row(table, tasks)) is not None:
         initial, table = table.iloc[row], table.drop(index=table.index[row])
     if not by_name and (not tasks or len(table) == len(tasks)):
-        is_wide_array = tasks and _only_counts(table.columns) and table.shape[1] > len(table)
-        table = table if is_wide_array else _by_own_order(table, sign)
+        if tasks and table.shape[1] != len(tasks):
+            raise ValueError(
+                f"The {table.shape[1]} columns of the {_WHAT} don't name the tasks {listing(tasks)}."
+            )
+        table = _by_own_order(table, sign)
     initial = None if initial is None else initial.reindex(table.columns)
     if tasks:
         table = _by_given_order(table, tasks, by_name)

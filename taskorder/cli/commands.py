@@ -71,13 +71,15 @@ def _scale(options: Namespace) -> Scale:
 def run_metrics(options: Namespace) -> Output:
     "Compute the average score, forgetting and backward transfer from a table of scores."
     from taskorder.base.display import decimals_for
-    from taskorder.base.score_tables import laid_out
+    from taskorder.base.score_tables import check_measured, laid_out
     from taskorder.base.table_files import read_square_table
 
     scale = _scale(options)
     with _flags_named({"order=": "--order"}):
         scores, initial = laid_out(read_square_table(options.table), options.order, scale.sign)
     trained = scores.columns[: len(scores)]
+    if options.definition == "any_stage" and scale.sign < 0:
+        check_measured(scores[trained])
     table = scale.mark(scores[trained].set_axis(trained).rename_axis(index="after", columns="task"))
     is_accuracy = scale.name == "accuracy"
     if is_accuracy and (table.min(axis=None) < 0 or table.max(axis=None) > 100):
