@@ -188,7 +188,7 @@ def test_listed_classes_are_warned_of_only_if_they_share_labels(tmp_path):
                 yield to.split_tasks((data, data), classes=classes, relabel=relabel)
 
     for tasks in made(relabel=True):
-        with pytest.warns(UserWarning, match="different classes the same label.*relabel=False"):
+        with pytest.warns(UserWarning, match="makes them one class.*relabel=False"):
             to.blur_tasks(tasks, 0.5)
     for tasks in made(relabel=False):
         to.blur_tasks(to.blur_tasks(tasks, 0.5), 0.5)

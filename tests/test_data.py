@@ -173,10 +173,10 @@ def test_a_transform_gives_what_image_folder_gives(tmp_path, steps):
     assert type(task.val[0][0]) is torch.Tensor
 
 
-def test_held_out_images_are_not_augmented_in_silence(tmp_path):
+def test_held_out_images_are_not_augmented(tmp_path):
     save_images(tmp_path / "t", "ab", count=5)
     rarely = v2.RandomInvert(p=0.001)
-    with pytest.warns(UserWarning, match="random augmentation.*val_transform="):
+    with pytest.raises(ValueError, match=r"is random.*val_transform="):
         to.load_tasks(tmp_path, transform=rarely)
     (task,) = to.load_tasks(tmp_path, transform=v2.RandomInvert(p=1), val_transform=transforms.ToTensor())
     (plain,) = to.load_tasks(tmp_path)
@@ -197,13 +197,6 @@ def test_the_store_tells_transforms_apart(tmp_path):
     rare = [kind.RandomInvert(p) for kind in (transforms, v2) for p in (1e-6, 2e-6)]
     keys = [*map(key, [None, v2.Grayscale(3), *rare]), key(None, v2.Grayscale(3))]
     assert len(set(keys)) == len(keys) and key(v2.RandomInvert(2e-6)) == keys[-2]
-
-
-def test_folders_that_number_a_class_differently_are_told(tmp_path):
-    save_images(tmp_path / "first", "ab", count=2)
-    save_images(tmp_path / "second", "bc", count=2)
-    with pytest.warns(UserWarning, match="'b' is label 1 in task 'first' but 0 in 'second'"):
-        to.train(to.Learner(lambda: to.relu_net(n_inputs=48), steps=1), to.load_tasks(tmp_path))
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ import subprocess
 import sys
 from unittest import mock
 
-import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -122,14 +121,6 @@ def test_data_that_cannot_be_scored_is_refused(data, cause):
 def test_one_dataset_dict_is_not_taken_for_tasks_named_train_and_test():
     with pytest.raises(ValueError, match="split_tasks"):
         to.load_tasks(datasets.DatasetDict(train=table([0, 1]), test=table([0, 1])))
-
-
-def test_a_shared_head_is_told_of_a_class_with_two_numbers():
-    source = {"a": animals(*["ant", "bee"] * 5), "b": animals(*["bee", "cat"] * 5)}
-    learner = to.Learner(lambda: nn.Linear(4, 3), steps=30, lr=1)
-    with pytest.warns(UserWarning, match="'bee' is label 1 in task 'a' but 0 in 'b'"):
-        to.train(learner, to.load_tasks(source))
-    assert list(np.diag(to.train(learner, to.load_tasks(source, relabel=False)).scores)) == [1, 1]
 
 
 def test_a_batch_is_read_in_one_call():

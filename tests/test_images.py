@@ -63,7 +63,7 @@ def test_a_ramp_survives_every_mode_and_container(container, mode, suffix, tmp_p
     expected = np.asarray(GREY) >= 128 if mode == "1" else RAMP
     tolerance = 0.05 if container in LOSSY else 1e-4 if mode[0] in "IF" else 0.012
     assert read(file) == pytest.approx(expected.astype(float), abs=tolerance)
-    assert read(file, transform=to_tensor) == pytest.approx(expected.astype(float), abs=max(tolerance, 0.012))
+    assert read(file, transform=to_tensor) == pytest.approx(expected.astype(float), abs=tolerance)
 
 
 @pytest.mark.parametrize("suffix", ["tif", "png", "jpg", "webp"])
@@ -83,13 +83,12 @@ def test_a_transparent_colour_is_white(mode, suffix, tmp_path):
     assert read(file) == pytest.approx(np.where(RAMP == 0, 1, RAMP), abs=0.004)
 
 
-def test_twelve_bits_keep_their_levels_or_say_so(tmp_path):
+def test_twelve_bits_keep_their_levels(tmp_path):
     levels = np.arange(4096, dtype=np.uint16).reshape(64, 64)
     Image.fromarray(levels).save(file := tmp_path / "scan.png")
     assert read(file) * 65535 == pytest.approx(levels, abs=0.01)
     assert len(np.unique(read(file, size=32))) == 1024
-    with pytest.warns(match="about 17 levels"):
-        read(file, transform=to_tensor)
+    assert read(file, transform=to_tensor) * 65535 == pytest.approx(levels, abs=0.01)
 
 
 def test_files_with_no_range_share_one(tmp_path):
@@ -105,9 +104,9 @@ def test_files_with_no_range_share_one(tmp_path):
         read(*files)
 
 
-def test_further_pages_and_a_cut_file_are_told(tmp_path):
+def test_further_pages_and_a_cut_file_are_refused(tmp_path):
     GREY.save(file := tmp_path / "stack.tif", save_all=True, append_images=[GREY])
-    with pytest.warns(match="only the first"):
+    with pytest.raises(ValueError, match="2 frames"):
         read(file)
     GREY.save(file := tmp_path / "cut.png")
     file.write_bytes(file.read_bytes()[:60])

@@ -99,9 +99,9 @@ def class_incremental(**options):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_rows_held_out_of_an_augmented_scenario_are_warned_of():
-    scenario = class_incremental(transformations=[transforms.RandomHorizontalFlip(), transforms.ToTensor()])
-    with pytest.warns(UserWarning, match=r"random augmentation.*\(train, test\)"):
+def test_rows_held_out_of_an_augmented_scenario_are_refused():
+    scenario = class_incremental(transformations=[transforms.ColorJitter(0.5), transforms.ToTensor()])
+    with pytest.raises(ValueError, match=r"random augmentation.*\(train, test\)"):
         to.load_tasks(scenario)
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
@@ -114,8 +114,22 @@ def test_a_class_incremental_benchmark_is_not_relabelled_in_silence(package):
     module = pytest.importorskip(package)
     source = class_incremental() if package == "continuum" else augmented_benchmark(module)
     learner = to.Learner(lambda: nn.Sequential(nn.Flatten(), nn.Linear(48, 6)), steps=2)
-    with pytest.warns(UserWarning, match="class-incremental learning, pass relabel=False"):
+    with pytest.raises(ValueError, match="class-incremental learning, pass relabel=False"):
         to.train(learner, to.load_tasks(source))
     with warnings.catch_warnings():
         warnings.filterwarnings("error", ".*relabel")
         to.train(learner, to.load_tasks(source, relabel=False))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("package", ["avalanche.benchmarks", "continuum"])
+def test_the_third_part_of_their_items_is_known_for_a_task_id(package):
+    module = pytest.importorskip(package)
+    data = (
+        class_incremental()[0]
+        if package == "continuum"
+        else augmented_benchmark(module).test_stream[0].dataset
+    )
+    task = to.Task("first", torch.utils.data.Subset(data, range(20)), data)
+    learner = to.Learner(lambda: to.relu_net(n_inputs=48), steps=100, batch_size=8, lr=0.2)
+    assert len(data[0]) == 3 and to.train(learner, [task]).average == 1

@@ -8,7 +8,7 @@ __all__ = ['blur_tasks']
 # %% ../../nbs/data/blurring.ipynb #d09e2e1a
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,12 @@ from torch.utils.data import Dataset
 
 from ..base.arguments import listing, positive_number, whole_number
 from .byte_images import ByteImages
+from .classes import merged_numbers
 from .collation import LABEL_KEYS, inputs_and_label, read_items
 from .examples import Examples
 from .isolation import derive_rng, isolated
 from .mixability import as_dataset, check_mixable
-from .tasks import Task, tasks_by_name
+from .tasks import Task, task_numbers, tasks_by_name, training_examples
 from .tensors import joined, map_pair
 
 # %% ../../nbs/data/blurring.ipynb #4a49a9e1
@@ -130,7 +131,7 @@ def blur_tasks(tasks: Iterable[Task], share: float, *, seed: int = 0) -> list[Ta
         raise ValueError("Blurring mixes tasks with each other, so it needs at least two tasks.")
     if share == 0:
         return list(named.values())
-    splits = {name: Examples.read(task.train, name, "train") for name, task in named.items()}
+    splits = {name: training_examples(task) for name, task in named.items()}
     check_mixable(splits, named.values())
     taken = _dealt_rows({name: len(split) for name, split in splits.items()}, float(share), seed)
     if pure := [name for name in named if len(taken[name][name]) == len(splits[name])]:
@@ -138,9 +139,18 @@ def blur_tasks(tasks: Iterable[Task], share: float, *, seed: int = 0) -> list[Ta
             f"A share of {share} is less than one example of {listing(pure)}, so none is replaced there."
         )
         warnings.warn(f"{message} Raise the share.", stacklevel=2)
+    numbers = merged_numbers([*map(task_numbers, named.values())])
     blurred = []
     for name, task in named.items():
         sources = [splits[owner] for owner in taken[name]]
         train = _mixture(sources, list(taken[name].values()), derive_rng(seed, "blurred order", name))
-        blurred.append(Task(name, train, task.val, classes=task.classes))
+        plain = None
+        if any(source.unaugmented for source in sources):
+            plain = (
+                train,
+                replace(train, sources=[as_dataset(each.without_augmentation()) for each in sources]),
+            )
+        blurred.append(
+            Task(name, train, task.val, classes=task.classes, _numbers=numbers, _unaugmented=plain)
+        )
     return blurred

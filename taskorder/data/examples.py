@@ -25,6 +25,7 @@ from taskorder.data.collation import (
     some_items,
     without_text,
 )
+from .isolation import isolated
 from taskorder.data.tensors import (
     Inputs,
     Pair,
@@ -33,7 +34,9 @@ from taskorder.data.tensors import (
     channels_first,
     input_tensors,
     map_inputs,
+    map_named,
     map_pair,
+    named_inputs,
     on_device,
     rows_of,
 )
@@ -41,7 +44,7 @@ from taskorder.data.tensors import (
 TargetReader = Callable[[Inputs, Tensor | None, str], Tensor]  # from inputs, any labels, and where they are
 
 # %% auto #0
-__all__ = ['TargetReader', 'Examples', 'collated', 'given_labels']
+__all__ = ['TargetReader', 'Examples', 'collated', 'binary_inputs', 'with_bytes_settled', 'given_labels']
 
 # %% ../../nbs/data/examples.ipynb #0e6ba4eb
 def _read_pair(split: Any, where: str) -> Pair | None:
@@ -91,6 +94,12 @@ class Examples:
     is_ragged: bool = False  # batches, of this split or of another, may differ in shape
     is_mixed: bool = False  # the model's output for an example depends on the rest of its batch
     is_channels_last: bool = False  # in memory only; the axes keep their order
+    is_random: bool = False  # each reading of an example may give another view of it
+    binary: tuple[str, ...] = ()  # the inputs that have the form of 8-bit images, but hold only 0 and 1
+    unaugmented: Any = (
+        None  # `dataset` under its transforms for validation, if it is random and those are known
+    )
+    of_task: Callable[[str], Examples] | None = None  # another task's training split, served as this one is
     held: Pair | None = None  # all that `dataset` gives, read once
     collate: Callable[[list[Any]], Any] | None = None
     targets: TargetReader | None = None
@@ -144,17 +153,27 @@ class Examples:
             inputs, labels = collated(self, indices)
         if self.arranged:
             inputs, labels = self.arranged(inputs, labels)
+        inputs = map_named(partial(_cast, self), inputs)
         if self.is_positional and isinstance(inputs, dict) and len(inputs) == 1:
             (inputs,) = inputs.values()
         if labels.is_floating_point():  # half precision would round the targets themselves
             labels = labels.to(torch.promote_types(self.dtype, torch.float32))
-        return map_inputs(partial(_cast, self), inputs), on_device(labels, self.device)
+        return inputs, on_device(labels, self.device)
 
     def subset(self, rows: np.ndarray) -> Examples:
         if self.tensors is None:
             held = self.held and rows_of(self.held, rows)
-            return replace(self, dataset=some_items(self.dataset, rows.tolist()), held=held)
+            plain = self.unaugmented and some_items(self.unaugmented, rows.tolist())
+            return replace(
+                self, dataset=some_items(self.dataset, rows.tolist()), held=held, unaugmented=plain
+            )
         return replace(self, tensors=rows_of(self.tensors, rows))
+
+    def without_augmentation(self) -> Examples:
+        "The same examples as validation would read them, where that is known."
+        if self.unaugmented is None:
+            return self
+        return replace(self, dataset=self.unaugmented, unaugmented=None, is_random=False)
 
     def chunks(self, size: int, rows: np.ndarray | None = None) -> Iterator[Pair]:
         "Yield these `rows`, or all the examples in their own order, `size` at a time."
@@ -162,23 +181,79 @@ class Examples:
         for start in range(0, len(rows), size):
             yield self.take(rows[start : start + size])
 
-# %% ../../nbs/data/examples.ipynb #7eb4b764
+# %% ../../nbs/data/examples.ipynb #7413a85b
+def _ends_in_task_id(dataset: Any) -> bool:
+    "Whether `dataset` is one of Avalanche's or Continuum's, or a view of such."
+    if hasattr(dataset, "with_transforms") or hasattr(dataset, "get_raw_samples"):
+        return True
+    parts = vars(dataset) if hasattr(dataset, "__dict__") else {}
+    inner = [parts.get("dataset"), parts.get("items")]
+    inner += [
+        each for key in ("datasets", "sources") if isinstance(parts.get(key), list) for each in parts[key]
+    ]
+    return any(_ends_in_task_id(each) for each in inner if each is not None)
+
+
+def _two_parts(split: Examples, value: Any) -> Any:
+    if isinstance(value, tuple | list) and len(value) > 2 and not _ends_in_task_id(split.dataset):
+        raise ValueError(
+            f"{split.where} has items of {len(value)} parts, so it isn't known which is the label. Give pairs "
+            "(input, label), or dictionaries such as {'input_ids': ..., 'attention_mask': ..., 'labels': ...}."
+        )
+    return value
+
+
 def collated(split: Examples, rows: np.ndarray) -> Pair:
     "These rows of a Dataset, batched but not yet cast or laid out."
     items = read_items(split.dataset, rows.tolist())
     items = [*map(without_text, items)] if split.drops_text else items
-    inputs, labels = batch_of(items, split.collate, split.where)
+    if (collate := split.collate) is None:
+        inputs, labels = batch_of([_two_parts(split, items[0]), *items[1:]], None, split.where)
+    else:
+        inputs, labels = batch_of(items, lambda items: _two_parts(split, collate(items)), split.where)
     return inputs, (split.targets or given_labels)(inputs, labels, split.where)
 
+# %% ../../nbs/data/examples.ipynb #7eb4b764
+def _has_image_form(values: Tensor) -> bool:
+    return values.dtype == torch.uint8 and values.ndim > 2
 
-def _cast(split: Examples, values: Tensor) -> Tensor:
+
+def _cast(split: Examples, name: str, values: Tensor) -> Tensor:
+    is_image = _has_image_form(values) and name not in split.binary
     values = channels_first(values) if split.as_images else values
     if split.is_channels_last and values.ndim == 4:
         values = values.to(memory_format=torch.channels_last)
     values = widened(values) if split.is_widened else values
     if values.dtype == torch.uint8:
-        return on_device(values, split.device).to(split.dtype) / 255
+        values = on_device(values, split.device).to(split.dtype)
+        return values / 255 if is_image else values
     return on_device(values.to(split.dtype) if values.is_floating_point() else values, split.device)
+
+# %% ../../nbs/data/examples.ipynb #a6fc2b72
+def binary_inputs(splits: list[Examples]) -> tuple[str, ...]:
+    "The names of the inputs that have the form of 8-bit images, but hold only 0 and 1."
+    is_binary: dict[str, bool] = {}
+    for split in splits:
+        for start in range(0, 0 if split.is_widened else len(split), 16):
+            with isolated(0):
+                inputs, _ = split.tensors or collated(split, np.arange(start, min(start + 16, len(split))))
+            found = {name: values for name, values in named_inputs(inputs).items() if _has_image_form(values)}
+            is_binary |= {name: is_binary.get(name, True) and bool(found[name].max() <= 1) for name in found}
+            if split.tensors or not any(map(is_binary.get, found)):
+                break
+    return tuple(name for name in is_binary if is_binary[name])
+
+
+def with_bytes_settled(split: Examples, binary: tuple[str, ...]) -> Examples:
+    "The split, with the bytes that aren't pixels served as the numbers that they are."
+    if split.tensors is None or split.is_widened:
+        return replace(split, binary=binary)
+
+    def settled(name: str, values: Tensor) -> Tensor:
+        is_numbers = values.dtype == torch.uint8 and (name in binary or not _has_image_form(values))
+        return values.float() if is_numbers else values
+
+    return replace(split, tensors=(map_named(settled, split.tensors[0]), split.tensors[1]))
 
 # %% ../../nbs/data/examples.ipynb #20ba2fc1
 def given_labels(inputs: Inputs, labels: Tensor | None, where: str) -> Tensor:

@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.utils.data import Subset
 
 from .byte_images import widened
-from .classes import Renumbered
+from .classes import Renumbered, Translated
 from .examples import Examples, collated
 from .loading import _Relabelled
 from .pixels import ImageFiles
@@ -49,7 +49,7 @@ def has_fixed_images(dataset: Any) -> bool:
     kind = type(dataset)
     if kind in (Subset, _Selection):
         return has_fixed_images((dataset if kind is Subset else dataset.examples).dataset)
-    if kind in (_Relabelled, Renumbered):
+    if kind in (_Relabelled, Renumbered, Translated):
         return has_fixed_images(dataset.items)
     if _torchvision_name(kind) == "ImageFolder":
         is_stock = _torchvision_name(dataset.loader) and dataset.target_transform is None

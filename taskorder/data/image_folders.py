@@ -17,10 +17,10 @@ from pathlib import Path
 from PIL import Image
 
 from ..base.arguments import listing
+from .sources import split_names
 
 # %% ../../nbs/data/image_folders.ipynb #724b41e2
 _UNDECODED = {"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF"}  # Pillow knows these, but needs another program
-_HELD_OUT = ["val", "valid", "validation", "test"]
 
 
 def _is_stray(name: str) -> bool:
@@ -35,10 +35,17 @@ def subfolders(folder: Path) -> dict[str, Path]:
 
 def split_folders(folder: Path) -> tuple[Path, Path | None]:
     "Return the training and validation folders in `folder`, or `folder` and None if it isn't divided."
-    by_role = {name.lower(): path for name, path in subfolders(folder).items()}
-    if "train" not in by_role or not set(by_role) <= {"train", *_HELD_OUT}:  # then `train` is just a class
-        return folder, None
-    return by_role["train"], next((by_role[name] for name in _HELD_OUT if name in by_role), None)
+    inside = subfolders(folder)
+    training, held_out = split_names(inside)
+    others = [name for name in inside if name not in training + held_out]
+    if not training or (others and not (held_out and subfolders(inside[training[0]]))):
+        return folder, None  # a `train` among these is a class or a task
+    if others or len(training) > 1:
+        raise ValueError(
+            f"{folder} has the splits {listing(training[:1] + held_out)}, but also {listing(training[1:] + others)}, "
+            "which fits no layout. Move that folder away, or merge it into a split."
+        )
+    return inside[training[0]], inside[held_out[0]] if held_out else None
 
 # %% ../../nbs/data/image_folders.ipynb #38b798d6
 @cache
@@ -67,6 +74,15 @@ def class_files(folder: Path) -> dict[str, list[Path]]:
     if not classes:
         raise ValueError(
             f"{folder} has no class folders. Arrange the images as task/class/image, or task/train/class/image."
+        )
+    inner = [
+        {file.relative_to(path).parts[0] for file in classes[name] if file.parent != path}
+        for name, path in subfolders(folder).items()
+    ]
+    if len(repeated := set.intersection(*inner)) > 1:
+        raise ValueError(
+            f"In {folder}, the classes could be {listing(classes, 3)}, or the folders {listing(sorted(repeated), 3)} "
+            "within them. Arrange the images as task/class/image, or task/train/class/image."
         )
     if empty := [name for name, files in classes.items() if not files]:
         raise ValueError(

@@ -15,12 +15,13 @@ from typing import Any, NamedTuple
 from torch.utils.data import Dataset, Subset
 
 from ..base.arguments import positive_number, whole_number
-from .classes import check_trained_on
+from .classes import check_trained_on, share_classes
 from .dictionaries import dictionary_tasks
-from .holding_out import divided_rows, warn_if_augmented
+from .holding_out import divided_rows, draws, reader, varies
 from .image_folders import class_files, split_folders, subfolders, warn_of_unused
 from .isolation import isolated
 from .pixels import ImageFiles, common_form
+from .sources import split_names
 from .tasks import Task
 
 # %% ../../nbs/data/loading.ipynb #2c4df046
@@ -53,6 +54,10 @@ def _folder_layout(root: Path) -> dict[str, list[_Classes]]:
     return layout
 
 # %% ../../nbs/data/loading.ipynb #c660a190
+def _is_random(items: Any) -> bool:
+    return draws(reader(items), len(items)) or varies(reader(items), len(items))
+
+
 def _from_folder(
     root: Path, size: int | None, transform: Callable | None, val_transform: Callable | None
 ) -> _Found:
@@ -62,14 +67,23 @@ def _from_folder(
     every_file = [file for files in by_class for file in files]
     warn_of_unused(root, every_file)
     colour, span = common_form(every_file, size, transform is not None)
-    val_transform = transform if val_transform is None else val_transform
+    if transform is not None and val_transform is None:
+        val_transform = transform
+        images = ImageFiles(every_file, [0] * len(every_file), True, size, transform, span)
+        if _is_random(images):
+            raise ValueError(
+                "transform= is random, and validation images are never augmented. Pass a val_transform= that has "
+                "the same steps but for the random ones."
+            )
     colour |= val_transform is not None  # transforms are written for ImageFolder, which gives RGB
 
     def split(classes: _Classes) -> _Split:
         files = [file for files in classes.values() for file in files]
         names = [name for name in classes for _ in classes[name]]
         items = ImageFiles(files, [0] * len(files), colour, size, transform, span)
-        return _Split(items, names, replace(items, transform=val_transform))
+        return _Split(
+            items, names, items if val_transform is transform else replace(items, transform=val_transform)
+        )
 
     return {name: [split(part) for part in parts] for name, parts in layout.items()}
 
@@ -124,31 +138,40 @@ class _Relabelled(Dataset):
 def _train_and_val(
     name: str, splits: list[_Split], fraction: float, seed: int
 ) -> list[tuple[Any, list[Any]]]:
-    "The items and classes of a task's two splits."
+    "The items and classes of a task's training split, of the same without augmentation, and of its validation split."
     first, last = splits[0], splits[-1]
     if len(splits) == 2:
         check_trained_on(name, last.classes, first.classes)
-        return [(first.items, first.classes), (last.for_scoring, last.classes)]
-    sides = zip(
-        [first.items, first.for_scoring], divided_rows(name, first.classes, fraction, seed), strict=True
-    )
+        return [
+            (first.items, first.classes),
+            (first.for_scoring, first.classes),
+            (last.for_scoring, last.classes),
+        ]
+    kept, held = divided_rows(name, first.classes, fraction, seed)
+    sides = [(first.items, kept), (first.for_scoring, kept), (first.for_scoring, held)]
     return [(Subset(items, rows), [first.classes[row] for row in rows]) for items, rows in sides]
 
 
 def _numbered_tasks(found: _Found, relabel: bool, fraction: float, seed: int) -> list[Task]:
     every_class = sorted({label for splits in found.values() for label in splits[0].classes})
     has_names = any(isinstance(label, str) for label in every_class)
-    tasks = []
+    tasks, by_id = [], []
     for name, splits in found.items():
         own = sorted(set(splits[0].classes))
         numbered = enumerate(own if relabel else every_class)
         index = {label: number if relabel or has_names else label for number, label in numbered}
-        train, val = (
+        train, plain, val = (
             _Relabelled(items, [index[label] for label in classes], index if has_names else None)
             for items, classes in _train_and_val(name, splits, fraction, seed)
         )
-        tasks.append(Task(name, train, val, classes=tuple(own)))
-    return tasks
+        has_plain = splits[0].for_scoring is not splits[0].items and _is_random(train)
+        tasks.append(
+            Task(name, train, val, classes=tuple(own), _unaugmented=(train, plain) if has_plain else None)
+        )
+        by_id.append({str(label): number for label, number in index.items()})
+    if has_names or not (relabel and share_classes(by_id)):  # bare ids mean nothing beyond this source
+        return tasks
+    return [replace(task, _numbers=numbers) for task, numbers in zip(tasks, by_id, strict=True)]
 
 # %% ../../nbs/data/loading.ipynb #8b33404e
 def _check_image_options(is_folder: bool, **options: Any) -> None:
@@ -185,12 +208,13 @@ def load_tasks(
             one size.
         relabel: Whether each task's classes become 0, 1, ... in sorted order, or in a `ClassLabel`'s order. If
             not, a class has one label across all tasks. In a dictionary's data sets only text and `ClassLabel`
-            labels are classes: other labels are left as they are.
+            labels are classes: other labels are left as they are. Under a shared head, a class that several
+            tasks hold is trained under one label either way.
         val_fraction: The share that is held out, of each class if there are classes, in a task with no
             validation data.
         seed: The seed that picks the held-out examples.
         transform: A function of a folder's RGB PIL image, as torchvision's `ImageFolder` takes it.
-        val_transform: The transform for validation images, by default `transform`. Give it if that is random.
+        val_transform: The transform for validation images, by default `transform`. It must be given if that is random.
 
     Returns:
         The tasks. Each holds the names or ids of its classes in `classes`, if it has classes.
@@ -210,6 +234,12 @@ def load_tasks(
     is_folder = isinstance(source, str | os.PathLike)
     _check_image_options(is_folder, size=size, transform=transform, val_transform=val_transform)
     if isinstance(source, Mapping):
+        training, held_out = split_names(source)
+        if training and len(training + held_out) == len(source):
+            raise ValueError(
+                f"source must map each task's name to its data, but its keys are {list(source)}. For one data "
+                "set's splits, pass {'name': data}, or cut it into tasks by class with split_tasks."
+            )
         tasks = dictionary_tasks(source, relabel, val_fraction, seed)
         fix = "Give each task a validation split with the transforms for evaluation."
     elif is_folder:
@@ -222,5 +252,9 @@ def load_tasks(
         fix = (
             "Give Continuum's scenarios as a pair (train, test), or an Avalanche benchmark an eval_transform."
         )
-    warn_if_augmented(tasks, fix)
+    for task in [] if is_folder and val_transform is None else tasks:
+        if not isinstance(task.val, tuple | list | dict) and varies(reader(task.val), task.n_val):
+            raise ValueError(
+                f"Task {task.name!r} would be scored on examples with random augmentation. {fix}"
+            )
     return tasks

@@ -17,11 +17,11 @@ import numpy as np
 import torch
 
 from ..base.arguments import listing
-from .classes import class_numbers, label_feature, some_labels
+from .classes import label_numbers, some_labels
 from .collation import LABEL_KEYS, Items, read_items, without_text
 from .examples import Examples
 from .isolation import isolated
-from .tasks import Task
+from .tasks import Task, task_numbers
 from .tensors import as_tensor, rows_of
 
 # %% ../../nbs/data/mixability.ipynb #b9740aff
@@ -91,21 +91,15 @@ def _mismatch(first: _Form, second: _Form) -> str | None:
     return None
 
 # %% ../../nbs/data/mixability.ipynb #01f7e55e
-def _named_labels(dataset: Any) -> dict[str, int]:
-    "The label of each class, or of each tag that a token can have."
-    tags = getattr(getattr(label_feature(dataset), "feature", None), "names", None) or []
-    return class_numbers(dataset) or {name: number for number, name in enumerate(tags)}
-
-
 _FIX = "give each class one label of its own, as relabel=False does in load_tasks and split_tasks."
 
 
-def _named_clashes(splits: Mapping[str, Examples]) -> Iterator[str]:
+def _named_clashes(numbers: Mapping[str, dict[str, int] | None]) -> Iterator[str]:
     "The labels that name several classes. A class with several labels is refused."
     labels: dict[str, tuple[str, int]] = {}  # by class, with the first task that has it
     classes: dict[int, tuple[str, str]] = {}
-    for task, examples in splits.items():
-        for name, label in _named_labels(examples.dataset).items():
+    for task, own in numbers.items():
+        for name, label in (own or {}).items():
             other, other_label = labels.setdefault(name, (task, label))
             if other_label != label:
                 raise ValueError(
@@ -138,6 +132,8 @@ def check_mixable(splits: Mapping[str, Examples], tasks: Iterable[Task] = ()) ->
     for first, second in combinations(forms, 2):
         if reason := _mismatch(forms[first], forms[second]):
             raise ValueError(f"Tasks {first!r} and {second!r} can't be mixed: {reason}")
-    if clashes := list(_named_clashes(splits)) or list(_listed_clashes(tasks)):
+    numbers = {name: label_numbers(split.dataset) for name, split in splits.items()}
+    numbers |= {task.name: task_numbers(task) for task in tasks}
+    if clashes := list(_named_clashes(numbers)) or list(_listed_clashes(tasks)):
         message = f"{clashes[0]}, so blurring makes them one class, even with a head for each task."
         warnings.warn(f"{message} If that isn't meant, {_FIX}", stacklevel=3)

@@ -16,7 +16,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageFile, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps, ImageSequence
+from torch import Tensor
 from torch.utils.data import Dataset
 
 # %% ../../nbs/data/pixels.ipynb #90cc1b91
@@ -49,20 +50,51 @@ def _opaque(image: Image.Image) -> Image.Image:
     return flat if layer.getbbox() else Image.new("RGB", image.size, "white")
 
 
-def _shown(file: Path, span: Span) -> Image.Image:
-    "The picture, upright and opaque. Grey of over 8 bits comes as floats in [0, 1]."
+def _deep_colour(image: Any) -> str | None:
+    "How the file stores its pixels, if it has more than the 8 bits a channel that Pillow would give."
+    if image.mode.startswith(("I", "F")):
+        return None
+    if (
+        image.format == "PPM"
+        and image.mode == "RGB"
+        and image.tile[0][0] != "raw"
+        and image.tile[0][3][1] > 255
+    ):
+        return "PPM"
+    found = re.search(r"\w+;16[BLN]", str(image.tile[:1]))
+    return found[0] if found else None
+
+
+def _both_bytes(file: Path, stored: str) -> Tensor:
+    "Pillow keeps each value's high byte. Told that the bytes are in the other order, it keeps the low one."
+    halves = []
+    for mode in (stored, stored[:-1] + ("L" if stored.endswith("B") else "B")):
+        with _opened(file) as image:
+            tiles: list[Any] = image.tile
+            image.tile = [
+                tile._replace(args=mode if tile.args == stored else (mode, *tile.args[1:])) for tile in tiles
+            ]
+            ImageOps.exif_transpose(image, in_place=True)
+            halves.append(np.asarray(image, np.float32))
+    levels = torch.from_numpy((256 * halves[0] + halves[1]) / 65535).permute(2, 0, 1).contiguous()
+    return levels if len(levels) == 3 else levels[:3] * levels[3] + (1 - levels[3])  # on white
+
+# %% ../../nbs/data/pixels.ipynb #395f84c1
+def _shown(file: Path, span: Span) -> Image.Image | Tensor:
+    "The picture, upright and opaque. One of over 8 bits comes as a tensor of its channels, in [0, 1]."
     with _opened(file) as image:
+        if stored := _deep_colour(image):
+            return _both_bytes(file, stored)
         ImageOps.exif_transpose(image, in_place=True)
         if not image.mode.startswith(("I", "F")):
             return _opaque(image) if image.has_transparency_data else image
         black, white = span if _lacks_range(image) else _SIXTEEN_BITS
         levels = np.asarray(image, dtype=np.float64)
         levels = np.where(levels == image.info.get("transparency"), white, levels)
-        return Image.fromarray(((levels - black) / (white - black)).astype(np.float32))
+        return torch.from_numpy(((levels - black) / (white - black)).astype(np.float32))[None]
 
 # %% ../../nbs/data/pixels.ipynb #90657ee1
 _MOST_PIXELS = 2**20  # above which a batch takes gigabytes
-_SAMPLED, _FEW_LEVELS = 32, 64
 
 
 def _span(files: list[Path]) -> Span:
@@ -86,16 +118,15 @@ def _span(files: list[Path]) -> Span:
     return low, high
 
 
-def _warn_if_coarse(files: list[Path]) -> None:
-    "Warn if 16-bit files, which are to be read at 8 bits, use only the bottom of their range."
-    pictures = (_shown(file, _SIXTEEN_BITS) for file in files[:: len(files) // _SAMPLED + 1])
-    peak = max((np.asarray(each).max() * (255 if each.mode == "F" else 1) for each in pictures), default=0)
-    if files and peak < _FEW_LEVELS:
-        warnings.warn(
-            f"{len(files)} 16-bit image(s), such as {files[0]}, are read at 8 bits, and are so dark that about "
-            f"{peak + 1:.0f} levels remain. Save them scaled to the whole 16-bit range.",
-            stacklevel=5,
-        )
+def _check_whole(image: ImageFile.ImageFile) -> None:
+    "Refuse a file of which a part would be lost."
+    if (stored := _deep_colour(image)) and not stored.startswith(("RGB;", "RGBA;")):
+        raise ValueError("its 16 bits would be cut to 8; save it as a grey or RGB PNG")
+    if image.format not in ("MPO", "PSD") and getattr(image, "is_animated", False):  # a preview, or layers
+        # The lowest bit of a TIFF page's tag 254 marks a smaller copy of another page.
+        pages = [not getattr(page, "tag_v2", {}).get(254, 0) & 1 for page in ImageSequence.Iterator(image)]
+        if sum(pages) > 1:
+            raise ValueError(f"it has {sum(pages)} frames; save each as a file, or stack them in a Dataset")
 
 # %% ../../nbs/data/pixels.ipynb #33565e3f
 def _upright_size(image: Image.Image) -> tuple[int, int]:
@@ -114,34 +145,53 @@ def _check_sizes(first_of_size: dict[tuple[int, int], Path]) -> None:
 def common_form(files: list[Path], size: int | None, is_transformed: bool = False) -> tuple[bool, Span]:
     "Check every file. Returns whether any is in colour, and the range of those that declare none."
     first_of_size: dict[tuple[int, int], Path] = {}
-    colour, rangeless, narrowed, layered = False, [], [], []
+    colour, rangeless = False, []
     for file in files:
         with _opened(file) as image:
             colour |= Image.getmodebase(image.mode) != "L"
-            is_deep = image.mode.startswith("I")
             if _lacks_range(image):
                 rangeless.append(file)
-            elif is_transformed if is_deep else re.search(";16[BLN]", str(image.tile[:1])):
-                narrowed.append(file)
             if size is None and not is_transformed:
                 first_of_size.setdefault(_upright_size(image), file)
-            if image.format not in ("MPO", "PSD") and getattr(
-                image, "is_animated", False
-            ):  # a preview, or layers
-                layered.append(file)
+            _check_whole(image)
         _check_sizes(first_of_size)
     for width, height in first_of_size:
         if width * height > _MOST_PIXELS:
             cost = f"{width * height * (12 if colour else 4) / 1e6:.0f} MB"
             advice = "Give a size to resize them to, such as 64."
             warnings.warn(f"The images are {width}×{height}, and take {cost} each. {advice}", stacklevel=4)
-    if layered:
-        sentence = (
-            f"{len(layered)} image(s), such as {layered[0]}, have several frames, and only the first is used."
-        )
-        warnings.warn(f"{sentence} Save each frame that you need as a file.", stacklevel=4)
-    _warn_if_coarse(narrowed)
     return colour, _span(rangeless)
+
+# %% ../../nbs/data/pixels.ipynb #e07da1b7
+_TO_FLOATS = {"ToTensor", "to_tensor", "MaybeToTensor", "ConvertImageDtype"}
+_NEEDS_BYTES = {"Lambda", "ToPILImage", "ToDtype", "Normalize", "RandomEqualize", "RandomPosterize", "JPEG"}
+
+
+def _steps(transform: Any) -> list[Any]:
+    if type(transform).__name__ != "Compose":
+        return [transform]
+    return [step for part in transform.transforms for step in _steps(part)]
+
+
+def _deeply_transformed(levels: Tensor, transform: Callable, file: Path) -> Any:
+    "What `transform` would make of the picture, if pictures had any depth."
+    is_past_bytes = False
+    for step in _steps(transform):
+        name = getattr(step, "__name__", type(step).__name__)
+        is_scaling = name == "ToDtype" and step.scale
+        is_torchvisions = type(step).__module__.startswith("torchvision.")
+        if is_past_bytes:
+            levels = step(levels)
+        elif name in _TO_FLOATS or is_scaling:
+            is_past_bytes = getattr(step, "dtype", None) != torch.uint8
+        elif not is_torchvisions or name in _NEEDS_BYTES or np.any(getattr(step, "fill", 0)):
+            raise ValueError(
+                f"The image {file} has more than 8 bits, but the transform's step {name} expects bytes. "
+                "Put that step after ToTensor(), where it gets floats from 0 to 1, or leave it out."
+            )
+        elif name != "PILToTensor":
+            levels = step(levels)
+    return levels
 
 # %% ../../nbs/data/pixels.ipynb #123f6c89
 def _plain(inputs: Any) -> Any:
@@ -167,11 +217,12 @@ class ImageFiles(Dataset):
 
     def __getitem__(self, index: int) -> tuple[Any, int]:
         image = _shown(self.files[index], self.span)
-        if image.mode == "F" and self.transform is None:
-            levels = torch.tensor(np.asarray(self._resized(image)))
-            return levels.repeat(3 if self.colour else 1, 1, 1), self.labels[index]
-        if image.mode == "F":
-            image = Image.fromarray((np.asarray(image) * 255).round().astype(np.uint8))
+        if isinstance(image, Tensor):
+            bands = np.stack([np.asarray(self._resized(Image.fromarray(band.numpy()))) for band in image])
+            levels = torch.from_numpy(bands).repeat(3 // len(bands) if self.colour else 1, 1, 1)
+            if self.transform is not None:
+                levels = _deeply_transformed(levels, self.transform, self.files[index])
+            return _plain(levels), self.labels[index]
         image = self._resized(image.convert("RGB" if self.colour else "L"))
         return _plain(image if self.transform is None else self.transform(image)), self.labels[index]
 

@@ -18,9 +18,9 @@ from torch.utils.data import Dataset
 
 from ..base.arguments import listing, whole_number
 from .byte_images import ByteImages
-from .classes import Renumbered, all_labels, class_numbers, row_classes
+from .classes import Renumbered, all_labels, class_numbers, row_classes, share_classes
 from .collation import some_items
-from .examples import Examples, given_labels
+from .examples import Examples, binary_inputs, given_labels, with_bytes_settled
 from .isolation import derive_rng, isolated
 from .sources import load_source
 from .tasks import Task
@@ -167,7 +167,8 @@ def split_tasks(
         n: The number of tasks, unless `classes` is given.
         classes: Each task's classes, by id or by name. By default they are drawn at random, and don't overlap.
         classes_per_task: The number of classes in each task, unless `classes` is given.
-        relabel: Whether each task's labels become 0, 1, ... in the order of its classes.
+        relabel: Whether each task's labels become 0, 1, ... in the order of its classes. Under a shared head, a
+            class that several tasks hold is trained under one label, unless two groups differ only in order.
         size: Resize images to `size` × `size` (bilinear, antialiased). By default they keep their size.
         seed: The seed that draws the classes.
 
@@ -185,21 +186,31 @@ def split_tasks(
     splits = [Examples.read(source.train, "data set", "train"), Examples.read(source.val, "data set", "val")]
     labels, numbers = _class_ids(splits)
     given = dict(enumerate(source.class_names or []))
+    known = given or {number: name for name, number in numbers.items()}
     if _has_dictionaries(splits[0]):  # tasks of pairs are named by id, and a task's name seeds its batches
         if size is not None:
             raise ValueError(
                 "size= resizes images, but these items are dictionaries. Resize them in the data set."
             )
-        given = {number: name for name, number in numbers.items()}
+        given = known
+    else:
+        binary = binary_inputs(splits[:1])
+        splits = [with_bytes_settled(split, binary) for split in splits]
     ids = np.unique(labels[0]).tolist()
     names = {label: given.get(label, str(label)) for label in ids}
     groups = (
         _random_groups(ids, n, classes_per_task, seed) if classes is None else _chosen_groups(classes, names)
     )
+    numbering = [
+        {known.get(label, str(label)): place if relabel else label for place, label in enumerate(group)}
+        for group in groups
+    ]
+    # Bare ids mean nothing beyond this data set. A group that is listed again, in another order, swaps its labels.
+    is_named = (known or share_classes(numbering)) and len({*map(frozenset, groups)}) == len(groups)
     tasks = []
-    for group in groups:
+    for group, own in zip(groups, numbering, strict=True):
         chosen = {label: names[label] for label in group}
         name = (" vs " if len(group) == 2 else ", ").join(chosen.values())
         train, val = (_select(*split, chosen, relabel, size) for split in zip(splits, labels, strict=True))
-        tasks.append(Task(name, train, val, classes=tuple(group)))
+        tasks.append(Task(name, train, val, classes=tuple(group), _numbers=own if is_named else None))
     return tasks

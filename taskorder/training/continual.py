@@ -15,7 +15,8 @@ import torch
 from torch import Tensor
 
 from ..base.arguments import positive_number, whole_number
-from ..data.tensors import Inputs, rows_of
+from ..data.tensors import Inputs, Pair, rows_of
+from .scoring import pass_size
 from .stage import Stage
 
 # %% ../../nbs/training/continual.ipynb #761f0585
@@ -43,15 +44,13 @@ class Replay:
 
         def objective(inputs: Inputs, labels: Tensor) -> Tensor:
             share = max(len(labels) // len(memory), 1)
-            drawn = {
-                task: rows_of(kept, torch.randperm(len(kept[1]))[:share]) for task, kept in memory.items()
-            }
+            drawn = {task: stage.recall(task, kept, share) for task, kept in memory.items()}
             return stage.loss(inputs, labels, replayed=drawn)
 
         stage.fit(objective if memory else None)
-        memory[stage.task] = stage.sample(self.per_task)
+        memory[stage.task] = stage.keep(self.per_task)
 
-# %% ../../nbs/training/continual.ipynb #59a86144
+# %% ../../nbs/training/continual.ipynb #4ec31801
 @contextmanager
 def _without_cudnn() -> Iterator[None]:
     "Its recurrent layers have no gradient in evaluation mode. `cudnn.flags` would reset other flags, or raise."
@@ -63,6 +62,22 @@ def _without_cudnn() -> Iterator[None]:
         cudnn.enabled = was_enabled
 
 
+def _single_losses(stage: Stage, sample: Pair) -> Iterator[Tensor]:
+    "The loss of each example."
+    count = len(sample[1])
+    if not stage._examples.is_mixed:
+        yield from (stage.loss(*rows_of(sample, slice(row, row + 1))) for row in range(count))
+        return
+    criterion = stage._state.criterion
+    size = max(pass_size(stage.learner), 2)
+    whole = sample if count >= size else stage.sample(size)
+    for rows in torch.arange(len(whole[1])).tensor_split(max(len(whole[1]) // size, 1)):
+        inputs, targets = rows_of(whole, rows)
+        outputs = criterion.outputs(stage.model, inputs, targets, stage.learner.precision)
+        for row in range(min(len(rows), count)):
+            yield criterion.loss(outputs[row : row + 1], targets[row : row + 1])
+
+# %% ../../nbs/training/continual.ipynb #59a86144
 @dataclass(frozen=True)
 class EWC:
     """Elastic weight consolidation, which holds weights near the values that earlier tasks depend on.
@@ -102,8 +117,12 @@ class EWC:
         sample = stage.sample(self.examples)
         count = len(sample[1])
         with _without_cudnn():
-            for row in range(count if weights else 0):
-                loss = stage.loss(*rows_of(sample, slice(row, row + 1)))
-                gradients = torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)
+            for loss in _single_losses(stage, sample) if weights else ():
+                gradients = torch.autograd.grad(
+                    loss,
+                    list(weights.values()),
+                    retain_graph=stage._examples.is_mixed,
+                    materialize_grads=True,
+                )
                 for name, gradient in zip(weights, gradients, strict=True):
                     fisher[name] = fisher.get(name, 0) + gradient.square() / count

@@ -6,22 +6,22 @@
 __all__ = ['embed']
 
 # %% ../../nbs/training/embedding.ipynb #40cf1eda
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ..base.arguments import listing, whole_number
 from ..base.display import progress_bar
 from ..data.examples import Examples
+from ..data.holding_out import varies
 from ..data.image_cache import has_fixed_images
 from ..data.isolation import derive_seed, isolated
 from ..data.tasks import Task, tasks_by_name
 from ..data.tensors import Inputs, input_tensors
+from .ambient import Ambient
 from .channels_last import suits_channels_last
 from .criterion import Criterion
 from .layout import first_and_last, settle_layout, tried
@@ -71,12 +71,13 @@ class _Features(Problem):
         return outputs.mean()
 
 # %% ../../nbs/training/embedding.ipynb #9bdcc974
-def _is_augmented(examples: Examples) -> bool:
-    if examples.tensors or has_fixed_images(examples.dataset):
-        return False
-    rows = np.linspace(0, len(examples) - 1, min(len(examples), 16), dtype=int)
-    first, second = (input_tensors(examples.take(rows)[0]) for _ in range(2))
-    return not all(map(torch.equal, first, second))
+def _check_fixed(examples: Examples) -> None:
+    is_known = examples.tensors or (has_fixed_images(examples.dataset) and examples.collate is None)
+    if not is_known and varies(examples.take, len(examples)):
+        raise ValueError(
+            f"{examples.where} is read with random augmentation, and embed would keep one view of each example for "
+            "good. Turn the augmentation off, or train the backbone frozen inside the model."
+        )
 
 
 @torch.no_grad()
@@ -102,7 +103,11 @@ def _embedded(
 # %% ../../nbs/training/embedding.ipynb #ae01a4fb
 def _settle(model: nn.Module, criterion: Criterion, data: TaskData) -> None:
     "Find the form in which the backbone takes its inputs, and refuse one whose features can't be kept."
+    data.serve({key: split.without_augmentation() for key, split in data.splits.items()})
     settle_layout(model, criterion, "float32", data)
+    data.settle_bytes()
+    for split in data.splits.values():
+        _check_fixed(split)
     first = data.examples(data.names[0], "train", model)
     if mixes_examples(model, criterion, "float32", first):
         raise ValueError(
@@ -133,7 +138,8 @@ def embed(
 
     Args:
         backbone: A module. A copy of it is run in evaluation mode, with no gradients.
-        tasks: The tasks. Data with random augmentation is read once, with a warning.
+        tasks: The tasks. Augmented ones from `load_tasks` are read as their validation examples are, and any
+            other random augmentation is refused.
         output: A function that picks the features from what the backbone returns, such as
             `lambda out: out.last_hidden_state[:, 0]`. By default a tensor is used as it is, and a Hugging Face
             model gives its `logits`, or the mean of its last hidden state over real tokens or over pixels.
@@ -163,21 +169,23 @@ def embed(
     criterion = Criterion(_Features(output))
     reader = Learner(backbone, problem=criterion.problem, collate=collate, device=device)
     data = TaskData(named.values(), reader, use_val=True)
-    with isolated(0, device=data.device):
+    ambient = Ambient(data.device.type)
+    with isolated(0, device=data.device), ambient.in_force():
         model = copy_module(backbone).to(data.device).eval()
         _settle(model, criterion, data)
     splits = {}
     with progress_bar(sum(map(len, data.splits.values())), "embedding", "example", progress) as bar:
         for name, role in data.splits:
             examples = data.fast_examples(name, role, model)
-            with isolated(derive_seed(0, "embed", name, role), device=data.device):
-                if _is_augmented(examples):
-                    warnings.warn(
-                        f"{examples.where} is read with random augmentation, and embed keeps one draw of it for "
-                        "good. Turn the augmentation off, or train the backbone frozen inside the model.",
-                        stacklevel=2,
-                    )
+            with isolated(derive_seed(0, "embed", name, role), device=data.device), ambient.in_force():
                 splits[name, role] = _embedded(model, criterion, examples, size, bar.update)
     return [
-        replace(task, train=splits[name, "train"], val=splits[name, "val"]) for name, task in named.items()
+        replace(
+            task,
+            train=splits[name, "train"],
+            val=splits[name, "val"],
+            _numbers=data.numbers.get(name),
+            _unaugmented=None,
+        )
+        for name, task in named.items()
     ]

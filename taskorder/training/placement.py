@@ -9,14 +9,16 @@ __all__ = ['TaskData']
 from collections.abc import Iterable, Mapping
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from ..data.examples import Examples
-from ..data.tasks import Task, tasks_by_name
+from ..data.classes import Numbers, Translated, translated, translation
+from ..data.examples import Examples, binary_inputs, with_bytes_settled
+from ..data.tasks import Task, task_numbers, tasks_by_name, training_examples
 from .by_length import SortedTexts, sorted_texts
 from .learner import Learner
 from .modules import float_dtype
@@ -35,6 +37,14 @@ def _resolve_device(wanted: str | torch.device) -> torch.device:
     is_unnumbered = device.type == "cuda" and device.index is None
     return torch.device("cuda", torch.cuda.current_device()) if is_unnumbered else device
 
+# %% ../../nbs/training/placement.ipynb #b3ffde6b
+def _renumbered(split: Examples, old: Numbers, new: Numbers) -> Examples:
+    "The split under new labels. The caller's data is left as it is."
+    table = translation(old, new)
+    tensors, held = (pair and (pair[0], translated(pair[1], table)) for pair in (split.tensors, split.held))
+    dataset, plain = (items and Translated(items, table, new) for items in (split.dataset, split.unaugmented))
+    return replace(split, tensors=tensors, held=held, dataset=dataset, unaugmented=plain)
+
 # %% ../../nbs/training/placement.ipynb #27866662
 class TaskData:
     "The splits of some tasks, each under its task's name and its role, 'train' or 'val'."
@@ -48,11 +58,14 @@ class TaskData:
         self.names = tuple(trained)
         self.scored = tuple(named)  # with those that are only watched
         self.classes = {name: task.classes or () for name, task in trained.items()}
+        self.numbers = {name: numbers for name, task in named.items() if (numbers := task_numbers(task))}
         self.fastest: dict[str, Any] = {}  # changes of layout for plain training and scoring
         self.widths: dict[str, int] = {}  # of resized heads, once they are known
         read = problem_of(learner)._read
         self.splits = {
-            (name, role): Examples.read(getattr(task, role), name, role).read_with(read, learner.collate)
+            (name, role): (
+                training_examples(task) if role == "train" else Examples.read(task.val, name, role)
+            ).read_with(read, learner.collate)
             for name, task in named.items()
             for role in (["train", "val"] if use_val else ["train"])
         }
@@ -64,9 +77,14 @@ class TaskData:
 
     def examples(self, name: str, role: str, model: nn.Module) -> Examples:
         "One split, on the device and in the model's floating-point type."
-        key = name, role, float_dtype(model)
+        return self._placed(role, float_dtype(model), name)
+
+    def _placed(self, role: str, dtype: torch.dtype, name: str) -> Examples:
+        key = name, role, dtype
         if key not in self.placed:
-            self.placed[key] = self.splits[name, role].placed(self.device, key[2])
+            self.placed[key] = self.splits[name, role].placed(self.device, dtype)
+        if any(split.is_random for split in self.splits.values()):
+            return replace(self.placed[key], of_task=partial(self._placed, "train", dtype))
         return self.placed[key]
 
     def fast_examples(self, name: str, role: str, model: nn.Module) -> Examples:
@@ -84,13 +102,32 @@ class TaskData:
         self.splits = {key: replace(split, **layout) for key, split in self.splits.items()}
         self.placed = {key: replace(split, **layout) for key, split in self.placed.items()}
 
+    def serve(self, splits: Mapping[tuple[str, str], Examples]) -> None:
+        "Serve these `splits` in place of those under the same keys."
+        self.splits = self.splits | dict(splits)
+        self.placed = {key: split for key, split in self.placed.items() if key[:2] not in splits}
+
+    def settle_bytes(self) -> None:
+        "Tell the bytes that are pixels from those that aren't."
+        binary = binary_inputs([self.splits[name, "train"] for name in self.scored])
+        self.serve({key: with_bytes_settled(split, binary) for key, split in self.splits.items()})
+
+    def renumber(self, name: str, common: Numbers) -> None:
+        "Serve a task's classes under the labels that `common` gives them."
+        old = self.numbers[name]
+        if (new := {each: common[each] for each in old}) != old:
+            self.serve(
+                {key: _renumbered(split, old, new) for key, split in self.splits.items() if key[0] == name}
+            )
+            self.numbers = self.numbers | {name: new}
+
     def holding_out(self, rows: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> "TaskData":
         "The same tasks with no validation data of their own. `rows` gives some a new split of their training data."
         other = copy(self)
         other.splits = {(name, "train"): self.splits[name, "train"] for name in self.scored}
         for name, (kept, held) in rows.items():
             other.splits[name, "train"] = self.splits[name, "train"].subset(kept)
-            other.splits[name, "val"] = self.splits[name, "train"].subset(held)
+            other.splits[name, "val"] = self.splits[name, "train"].without_augmentation().subset(held)
         return other
 
     def sizes(self, role: str) -> dict[str, int]:

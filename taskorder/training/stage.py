@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from ..data.collation import Items, WithoutText
 from ..data.examples import Examples
-from ..data.tensors import Inputs
+from ..data.tensors import Inputs, rows_of
 from .batches import batches, step_count
 from .learner import Learner
 from .mixing import mixed_loss
@@ -98,6 +98,36 @@ class Stage(_Facts):
             Their inputs and labels.
         """
         return self._examples.take(torch.randperm(len(self._examples), device="cpu")[:n].numpy())
+
+    def keep(self, n: int) -> Any:
+        """Choose some of this task's training examples for later tasks to `recall`.
+
+        Args:
+            n: How many to choose. A smaller task gives all that it has.
+
+        Returns:
+            A value for `memory`: their inputs and labels, or their rows if the task is augmented at random.
+        """
+        if self._examples.is_random:
+            return torch.randperm(len(self._examples), device="cpu")[:n]
+        return self.sample(n)
+
+    def recall(self, task: str, kept: Any, n: int) -> tuple[Inputs, Tensor]:
+        """Draw some examples of an earlier task at random. Those that are augmented come in a new view.
+
+        Args:
+            task: The earlier task's name.
+            kept: What `keep` returned for it.
+            n: How many to draw, at most.
+
+        Returns:
+            Their inputs and labels.
+        """
+        if isinstance(kept, Tensor) and self._examples.of_task:
+            return self._examples.of_task(task).take(
+                kept[torch.randperm(len(kept), device="cpu")[:n]].numpy()
+            )
+        return rows_of(kept, torch.randperm(len(kept[1]))[:n])
 
     def shared_parameters(self) -> dict[str, nn.Parameter]:
         "The trainable parameters that all tasks use, which leaves out a per-task head."

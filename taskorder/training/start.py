@@ -9,9 +9,14 @@ __all__ = ['own_model', 'bare_state', 'add_heads', 'check_start']
 import warnings
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 
 from torch import nn
 
+from ..data.classes import Numbers, common_numbers
+from ..data.examples import Examples, collated
+from ..data.holding_out import draws, ignores_seed, reader, varies
+from ..data.image_cache import has_fixed_images
 from ..data.isolation import derive_seed, isolated
 from .cautions import cautions
 from .channels_last import suits_channels_last
@@ -23,6 +28,7 @@ from .learner import Learner
 from .modes import kept_in_eval, widen_half_precision
 from .modules import copy_module
 from .placement import TaskData
+from .problems import Classification, Language, Tokens
 from .scoring import mixes_examples
 from .state import State
 
@@ -82,10 +88,84 @@ def add_heads(learner: Learner, data: TaskData, state: State, seed: int) -> None
         with isolated(derive_seed(seed, "head", task)):
             state.heads[task] = new_head(layer, data.widths[task])
 
+# %% ../../nbs/training/start.ipynb #f2804021
+def _model_numbers(model: nn.Module, width: int) -> Numbers:
+    "The output that the model's configuration names for each class, if it describes a head of this `width`."
+    for module in model.modules():
+        config = getattr(module, "config", None)
+        pairs = [(name, label) for label, name in (getattr(config, "id2label", None) or {}).items()]
+        pairs += (getattr(config, "label2id", None) or {}).items()
+        numbers = {str(name): int(label) for name, label in pairs if not str(name).startswith("LABEL_")}
+        if set(numbers.values()) == set(range(width)):
+            return numbers
+    return {}
+
+
+def _match_classes(learner: Learner, data: TaskData, state: State, width: int) -> None:
+    named = {} if learner.resize_heads else _model_numbers(state.model, width)
+    if state.heads:
+        for task, numbers in data.numbers.items():
+            if {name.casefold() for name in numbers} <= {name.casefold() for name in named}:
+                data.renumber(task, common_numbers([numbers], named, width))
+        return
+    if not named:
+        _check_head_is_used(data, width)
+    for names in dict.fromkeys(
+        [data.names, data.scored]
+    ):  # so that watching a task changes no other's labels
+        tasks = [task for task in names if task in data.numbers]
+        named = named | common_numbers([data.numbers[task] for task in tasks], named, width)
+        for task in tasks:
+            data.renumber(task, named)
+
+
+def _check_head_is_used(data: TaskData, width: int) -> None:
+    "Refuse a head that was built for class-incremental learning, on labels that weren't."
+    groups = list(data.classes.values())
+    if all(groups) and width == sum(map(len, groups)) == len(set().union(*groups)) > (
+        most := max(map(len, groups))
+    ):
+        highest = max(int(y.max()) for name in data.names for _, y in data.splits[name, "train"].chunks(512))
+        if highest < most:
+            raise ValueError(
+                f"The model has {width} outputs, one for each class, but each task's classes were relabelled from 0. "
+                "For class-incremental learning, pass relabel=False where the tasks are made. For tasks that "
+                f"share their labels, give the model {most} outputs, or use head='per-task'."
+            )
+
+# %% ../../nbs/training/start.ipynb #cade120e
+def _with_randomness_checked(learner: Learner, split: Examples, role: str, may_mask: bool) -> Examples:
+    if has_fixed_images(split.dataset) and split.collate is None:
+        return split
+    read = reader(split.dataset) if may_mask else partial(collated, split)
+    if role == "val":
+        if varies(read, len(split)):
+            raise ValueError(
+                f"{split.where} is read with random augmentation, so its scores would be those of altered examples. "
+                "Give it the transforms for evaluation, and augment in the training Dataset and not in collate=."
+            )
+        return split
+    is_unseeded = ignores_seed(read, len(split))
+    if is_unseeded and learner.key is None:
+        raise ValueError(
+            f"{split.where} gives other examples each time it is read, whatever the seed, so a run would depend on "
+            "those before it. Let it draw from torch's, NumPy's or Python's global generator, or seed its own from "
+            "one of those for each item, as in np.random.default_rng(np.random.randint(2**31))."
+        )
+    return replace(split, is_random=is_unseeded or draws(partial(collated, split), len(split)))
+
 # %% ../../nbs/training/start.ipynb #a30647e0
 def check_start(learner: Learner, data: TaskData, state: State) -> None:
     "Refuse what can't be trained, and warn of what probably shouldn't be."
+    data.settle_bytes()
     outputs = check_trainable(learner, data, state)
+    problem = state.criterion.problem
+    may_mask = problem._is_per_token or not state.criterion.is_built_in
+    lazy = {key: split for key, split in data.splits.items() if split.tensors is None}
+    data.serve({key: _with_randomness_checked(learner, lazy[key], key[1], may_mask) for key in lazy})
+    if isinstance(problem, Classification | Tokens) and not isinstance(problem, Language):
+        width = max(outputs.shape[-1] if outputs.ndim > 1 else 1, 2)
+        _match_classes(learner, data, state, width)
     model = copy_module(state.model)
     if mixes_examples(
         model, state.criterion, learner.precision, data.examples(data.names[0], "train", model)
