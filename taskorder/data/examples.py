@@ -77,10 +77,10 @@ def _checked_dataset(split: Any, where: str) -> Any:
         )
     return split
 
-# %% ../../nbs/data/examples.ipynb #e655bb46
+# %% ../../nbs/data/examples.ipynb #4d67c0e1
 @dataclass(frozen=True, eq=False)
-class Examples:
-    "A split, held as `tensors` in memory or as a `dataset` that is read on demand."
+class _Served:
+    "What a split holds, and how it is served."
 
     where: str
     tensors: Pair | None = None
@@ -104,6 +104,11 @@ class Examples:
     collate: Callable[[list[Any]], Any] | None = None
     targets: TargetReader | None = None
     arranged: Callable[[Inputs, Tensor], Pair] | None = None  # the model's last word on a batch
+
+# %% ../../nbs/data/examples.ipynb #e655bb46
+@dataclass(frozen=True, eq=False)
+class Examples(_Served):
+    "A split, held as `tensors` in memory or as a `dataset` that is read on demand."
 
     @classmethod
     def read(cls, split: Any, task: str, role: str) -> Examples:
