@@ -93,7 +93,7 @@ print(json.dumps({"a": 0.5, "b": 1}))
     external = to.External([sys.executable, "-S", "-c", script, "{order}"], timeout=4)
     with pytest.warns(match="timed out|1 of 2 runs failed"):
         runs = to.train_orders(external, ["a", "b"], [["b", "a"], ["a", "b"]], store=tmp_path)
-    assert list(runs.order) == [("a", "b")] and list(runs.average_accuracy) == [0.75]
+    assert list(runs.average_accuracy.fillna(-1)) == [-1, 0.75] and "timed out" in runs.failure[0]
     (log,) = tmp_path.glob("logs/*")
     child = int(log.read_text())
     assert not psutil.pid_exists(child) or psutil.Process(child).status() == psutil.STATUS_ZOMBIE

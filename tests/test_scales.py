@@ -116,7 +116,9 @@ def test_a_ranking_by_error_rate_mirrors_one_by_accuracy(by_accuracy, by_error):
     assert list(by_error.summary.index) == list(by_accuracy.summary.index) == ["keen", "idle"]
     assert_frame_equal(by_error.pairs, by_accuracy.pairs)
     assert_frame_equal(by_error.by_order, 1 - by_accuracy.by_order)
-    assert by_error.verdict == by_accuracy.verdict.replace("accuracy", f"{AWKWARD} (lower is better)")
+    right, wrong = (", ".join(map("{:.3f}".format, each.by_order.mean())) for each in (by_accuracy, by_error))
+    mirrored = by_accuracy.verdict.replace("accuracy", f"{AWKWARD} (lower is better)").replace(right, wrong)
+    assert by_error.verdict == mirrored
 
 
 def test_the_lowest_rmse_ranks_first(by_rmse):

@@ -9,15 +9,15 @@ __all__ = ['audit']
 import math
 import os
 import tempfile
-import warnings
 from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 from typing import Any, overload
 
 import pandas as pd
 
 from .rankings import Ranking
 from .reports import Audit
-from .run_tables import tested_scale
+from .run_tables import tested_scale, with_failures
 from ..base.arguments import one_of, whole_number
 from ..base.order_text import Order, written_orders
 from ..base.tables import only_scale
@@ -25,7 +25,7 @@ from ..data.isolation import derive_rng
 from ..data.tasks import checked_order, tasks_by_name
 from ..runs.external import External, as_names, external_tasks
 from ..runs.external_store import study_key
-from ..runs.orders import train_orders
+from ..runs.orders import EveryRunFailed, train_orders
 from ..training.learner import Learner
 from ..training.problems import Language
 from ..training.settings import problem_of, scale_of
@@ -70,23 +70,23 @@ def _audited(
     own: Order | None,
     metric: str | None,
     higher_is_better: bool | None,
+    of_all: pd.DataFrame,
 ) -> Audit:
     if isinstance(learner, External):
         own = own and learner._grouped(own)
-        if own and own not in set(runs["order"]):
-            warnings.warn(
-                "Every run of your own order failed, so it isn't compared with the others.", stacklevel=3
-            )
-            own = None
     elif isinstance(problem_of(learner), Language) and learner.metric is None:
         runs.attrs["has_perplexity"] = True
+    if runs["failure"].notna().all():  # then only the others' runs show which numbers there are
+        runs = runs[["order", "seed", "failure"]].reindex(columns=of_all.columns)
+        return Audit(runs, own, _tested=tested_scale(of_all, metric, higher_is_better))
     try:
-        return Audit(runs, own, _tested=tested_scale(runs, metric, higher_is_better))
+        tested = tested_scale(runs, metric, higher_is_better)
     except ValueError as error:  # only now is it known which numbers the trainer returns
         descriptor, path = tempfile.mkstemp(".csv", "taskorder-runs-")
         os.close(descriptor)
         runs.assign(order=written_orders(runs["order"])).to_csv(path, index=False)
         raise ValueError(f"{error} The runs are saved in {path}, for audit_runs.") from None
+    return Audit(with_failures(runs, tested, of_all), own, _tested=tested)
 
 # %% ../../nbs/auditing/audits.ipynb #d395c542
 @overload
@@ -125,7 +125,8 @@ def audit(
         **options: `n_jobs`, `store`, `executor` and `progress`, as for `train_orders`.
 
     Returns:
-        An `Audit`, or a `Ranking` for a dictionary of learners.
+        An `Audit`, or a `Ranking` for a dictionary of learners. Runs that fail are named in it, and the others
+        are still judged.
 
     Example:
         >>> tasks = to.grating_tasks(3, n_train=100, n_val=50)
@@ -149,16 +150,18 @@ def audit(
         _check_metric(one, metric)
     if isinstance(learner, Mapping):
         _check_learners(learners.values(), list(named.values()), seeds[0], options.get("store"))
+    train = partial(train_orders, seeds=seeds, score_untrained=score_untrained, **options)
+    tables = {}
+    for name, one in learners.items():
+        try:
+            tables[name] = train(one, named.values(), orders)
+        except EveryRunFailed as error:
+            tables[name] = error.runs
+            if sum(table["failure"].notna().all() for table in tables.values()) == len(learners):
+                raise
+    of_all = pd.concat([table for table in tables.values() if table["failure"].isna().any()])
     audits = {
-        name: _audited(
-            one,
-            train_orders(
-                one, named.values(), orders, seeds=seeds, score_untrained=score_untrained, **options
-            ),
-            own,
-            metric,
-            higher_is_better,
-        )
+        name: _audited(one, tables[name], own, metric, higher_is_better, of_all)
         for name, one in learners.items()
     }
     return Ranking(audits) if isinstance(learner, Mapping) else audits[""]

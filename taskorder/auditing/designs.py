@@ -4,10 +4,10 @@
 
 # %% auto #0
 __all__ = ['Order', 'indicators', 'group_means', 'additive_fit', 'Source', 'Design', 'design_from', 'grid_design',
-           'design_from_summary', 'design_of']
+           'design_from_summary', 'has_means', 'has_failed', 'design_of', 'is_huge', 'is_far_behind']
 
 # %% ../../nbs/auditing/designs.ipynb #2cb57583
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -56,6 +56,7 @@ class Design:
     rows: np.ndarray
     values: np.ndarray
     seeds: np.ndarray | None = None
+    lacks_noise: bool = False  # in a user's runs, where that may mean that the seed was ignored
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -93,7 +94,7 @@ class Design:
 
     @property
     def is_testable(self) -> bool:
-        return self.order.df > 0 and self.residual.df > 0
+        return self.order.df > 0 and self.residual.df > 0 and not (self.lacks_noise and self.order.square)
 
     def _source(self, deviations: np.ndarray, df: int, runs: float = 1) -> Source:
         square = float(np.square(deviations).sum() / df) if df > 0 else np.nan
@@ -148,8 +149,46 @@ def design_from_summary(orders: Any, means: Any, deviations: Any, counts: Any) -
     return design_from([listed[row] for row in rows], values)
 
 
+def has_means(runs: pd.DataFrame, metric: str) -> bool:
+    "Whether each row sums up several runs, with the columns `<metric>_sd` and `count`."
+    return f"{metric}_sd" in runs and "count" in runs
+
+
+def has_failed(runs: pd.DataFrame, metric: str) -> pd.Series:
+    "Which runs have a cause in the column `failure`, or no value of this metric."
+    return ~np.isfinite(runs[metric].astype(float)) | runs.filter(["failure"]).notna().any(axis=1)
+
+
 def design_of(runs: pd.DataFrame, metric: str) -> Design:
-    "The design of one column of a table of runs. A table of means has the columns `<metric>_sd` and `count`."
-    if f"{metric}_sd" in runs and "count" in runs:
-        return design_from_summary(runs["order"], runs[metric], runs[f"{metric}_sd"], runs["count"])
-    return design_from(runs["order"], runs[metric], runs.get("seed"))
+    "The design of one column of a table of runs, less those that failed."
+    runs = runs[~has_failed(runs, metric)]
+    if has_means(runs, metric):
+        design = design_from_summary(runs["order"], runs[metric], runs[f"{metric}_sd"], runs["count"])
+    else:
+        design = design_from(runs["order"], runs[metric], runs.get("seed"))
+    rounding = 1e-6 * np.abs(design.values).max()  # of single precision
+    return replace(design, lacks_noise=bool(pd.Series(design.variances).max() <= rounding**2))
+
+# %% ../../nbs/auditing/designs.ipynb #61e8a0de
+def is_huge(values: pd.Series, among: pd.Series, sign: int) -> pd.Series:
+    "Which values dwarf the usual size of those `among`. A high score is no failure where higher is better."
+    usual = among[among != 0].abs().quantile(0.3, interpolation="lower")
+    return (values.abs() > np.maximum(1000 * usual, 100)) & ((values < 0) | (sign < 0))
+
+
+def is_far_behind(runs: pd.DataFrame, metric: str, sign: int) -> pd.Series:
+    "Which runs are far worse than the rest, and than their own order and seed explain."
+    found = pd.Series(False, runs.index)
+    runs = runs[~has_failed(runs, metric)]
+    losses = -sign * runs[metric]
+    ranked = np.sort(losses)
+    for n_kept in range(max(2 * len(ranked) // 3, 1), len(ranked)):
+        gap = ranked[n_kept] - ranked[n_kept - 1]
+        if gap > max(ranked[n_kept - 1] - ranked[0], abs(ranked[n_kept // 2]) / 10):
+            is_behind = losses >= ranked[n_kept]
+            noise = design_of(runs[~is_behind], metric).residual
+            if noise.df >= 3 and gap > 20 * np.sqrt(noise.square) > 0:
+                is_erratic = losses.groupby(pd.factorize(runs["order"])[0]).transform(np.ptp) >= gap
+                is_unexplained = np.abs(design_of(runs, metric).residuals) > gap / 4
+                found[runs.index[is_behind & is_erratic & is_unexplained]] = True
+    return found

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from .designs import has_means
 from .wording import label_of
 from ..base.display import PALETTE, PATH_COLOURS, arrows, axes_or_new
 from ..base.fonts import drawable, is_right_to_left, write
@@ -56,8 +57,12 @@ def plot_audit(audit: Audit, ax: Axes | None = None) -> Axes:
     ax, metric, grey = axes_or_new(ax, *audit_size(audit)), audit.metric, PATH_COLOURS["random"]
     ranks = {order: rank for rank, order in enumerate(audit.orders["order"], start=1)}
     rows = list(ranks.values())
-    runs = audit.runs.assign(rank=audit.runs["order"].map(ranks.get)).dropna(subset=metric)
-    if f"{metric}_sd" in runs and "count" in runs:
+    runs = audit._finished.assign(rank=audit._finished["order"].map(ranks.get))
+    for order, count in audit.failures["order"].value_counts().items():
+        ax.text(
+            1.01, ranks[order], f"{count} failed", transform=ax.get_yaxis_transform(), va="center", size=8
+        )
+    if has_means(runs, metric):
         ax.errorbar(
             runs[metric],
             runs["rank"],

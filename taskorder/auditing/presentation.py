@@ -64,7 +64,8 @@ def audit_card(audit: Audit, most_rows: int | None = 12) -> str:
     "An audit's verdict and those of its tables that aren't empty, as HTML."
     tables = {"variance": _shown(audit.variance, audit.runs), "orders": _ranked_orders(audit)}
     tables["standing"] = _shown(audit.standing, audit.runs)
-    tables["positions"] = audit.position_tests
+    tables["failed runs"] = audit.failures.assign(order=audit.failures["order"].map(arrows))
+    tables["positions"] = audit.position_tests if len(audit._finished) else pd.DataFrame()
     tables["disparity"] = audit.disparity.to_frame()
     tables["effect of position"] = audit.position_effect.to_frame().T
     filled = {caption: table for caption, table in tables.items() if table.size}
@@ -106,9 +107,11 @@ def audit_latex(audit: Audit) -> str:
     tests["df"] = [f"{row.df_order:.1f}, {row.df_residual:.1f}" for row in variance.itertuples()]
     tests["Effect of order"] = [*map(p_text, variance["p_value"])]
     orders = pd.DataFrame({"Order": ranked["order"].map(arrows)})
-    for metric in ranked.columns[1:]:
+    for metric in ranked.columns.drop(["order", "failed"], errors="ignore"):
         orders[_header(audit, metric)] = list(zip(ranked[metric], _deviations(audit, metric), strict=True))
-    tables = [latex_table(tests)] if audit._design.is_testable else []
+    if "failed" in ranked:
+        orders["Failed runs"] = ranked["failed"]
+    tables = [] if np.isnan(audit.p_value) else [latex_table(tests)]
     return "\n".join([*tables, latex_table(orders, decimals_of(audit))])
 
 # %% ../../nbs/auditing/presentation.ipynb #5683cd3b
@@ -124,6 +127,8 @@ def ranking_latex(ranking: Ranking) -> str:
         if not np.isnan(audit.p_value):
             row[f"Order's share of {in_words(audit.metric)}"] = _percent(audit.order_share)
             row["Effect of order"] = p_text(audit.p_value)
+        if "failed" in summary:
+            row["Failed runs"] = summary["failed"][name]
         rows.append(row)
     pairs = ranking.pairs
     leads = pd.DataFrame({"Ahead": pairs["better"], "Behind": pairs["worse"]})
@@ -154,7 +159,7 @@ def _page(title: str, methods: str, *parts: str) -> str:
 
 def audit_page(audit: Audit) -> str:
     images = [_image("The metric by order", partial(plot_audit, audit), audit_size(audit))]
-    if len(audit.positions):
+    if len(audit._finished) and len(audit.positions):
         images.append(
             _image("The metric by task and position", partial(plot_positions, audit), positions_size(audit))
         )

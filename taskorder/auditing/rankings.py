@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import combinations
 from typing import TYPE_CHECKING
@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from .designs import Design, Order, additive_fit, group_means
-from .leads import lead_of
+from .designs import Design, Order, additive_fit, design_of, group_means, has_failed
+from .leads import Lead, lead_of, more_for_lead
 from .pictures import plot_ranking
 from .presentation import ranking_card, ranking_latex, ranking_page
 from .reports import Audit
@@ -56,17 +56,6 @@ def _anova(designs: list[Design]) -> pd.DataFrame:
     squares = table["sum_sq"].where(table["df"] > 0, 0)
     return table.assign(sum_sq=squares, mean_sq=squares / table["df"], share=squares / (squares.sum() or 1))
 
-
-def _compare_pairs(designs: dict[str, Design], sign: int, orders: list[Order]) -> pd.DataFrame:
-    "`designs` holds the learners, best first."
-    rows = [
-        {"better": better, "worse": worse, **asdict(lead_of(designs[better], designs[worse], sign, orders))}
-        for better, worse in combinations(designs, 2)
-    ]
-    pairs = pd.DataFrame(rows)
-    pairs.insert(5, "changes_with_order", pairs["reversal_p_value"] < ALPHA / len(pairs))
-    return pairs
-
 # %% ../../nbs/auditing/rankings.ipynb #927176a6
 def _check_comparable(audits: dict[str, Audit]) -> None:
     "Refuse learners with different metrics, and warn of a metric whose direction isn't known."
@@ -88,25 +77,33 @@ def _check_comparable(audits: dict[str, Audit]) -> None:
             stacklevel=5,
         )
 
-# %% ../../nbs/auditing/rankings.ipynb #a2ff6b89
+# %% ../../nbs/auditing/rankings.ipynb #a87753b4
+_MOST_FAILED = 0.1  # the share of a learner's runs
+
+
 @dataclass(frozen=True, repr=False, eq=False)
-class _RankingStatistics:
+class _Learners:
     audits: dict[str, Audit]
 
     def __post_init__(self) -> None:
-        _check_comparable(self.audits)
+        _check_comparable(self._scored)
+
+    @property
+    def _scored(self) -> dict[str, Audit]:
+        return {name: audit for name, audit in self.audits.items() if audit._designs}
 
     @cached_property
     def runs(self) -> pd.DataFrame:
         "All runs, with a `learner` column."
         tables = [audit.runs.assign(learner=name) for name, audit in self.audits.items()]
         runs = pd.concat(tables, ignore_index=True)
-        scale = only_scale(filter(None, map(runs_scale, tables)))
+        runs = runs[sorted(runs, key=lambda column: column == "failure")]
+        scale = only_scale(filter(None, (runs_scale(audit.runs) for audit in self._scored.values())))
         return scale.mark(runs) if scale else runs
 
     @property
     def _first(self) -> Audit:
-        return next(iter(self.audits.values()))
+        return next(iter(self._scored.values()))
 
     @cached_property
     def _scale(self) -> Scale:
@@ -119,35 +116,79 @@ class _RankingStatistics:
         return self._scale.name
 
     @cached_property
+    def failures(self) -> pd.DataFrame:
+        "The `order`, `seed`, `failure` and `learner` of each run that failed, or has no value of the metric."
+        tables = [audit._failures(self.metric).assign(learner=name) for name, audit in self.audits.items()]
+        return pd.concat(tables, ignore_index=True)
+
+    @cached_property
+    def _fragile(self) -> dict[str, float]:
+        "The learners that failed too often to be ranked by their means, with the share of runs that did."
+        shares = {name: has_failed(audit.runs, self.metric).mean() for name, audit in self.audits.items()}
+        return {name: share for name, share in shares.items() if share > _MOST_FAILED}
+
+    @cached_property
     def _designs(self) -> dict[str, Design]:
-        if lacking := [name for name, audit in self.audits.items() if self.metric not in audit._designs]:
-            raise ValueError(
-                f"No run of {lacking[0]!r} has a value of {self.metric}. Drop it, or use another metric."
-            )
-        return {name: audit._designs[self.metric] for name, audit in self.audits.items()}
+        audits = self.audits.items()
+        designs = {
+            name: audit._designs[self.metric] for name, audit in audits if self.metric in audit._designs
+        }
+        if not designs:
+            raise ValueError(f"No run has a value of {self.metric}. Use another metric.")
+        return designs
+
+    @cached_property
+    def _penalised(self) -> dict[str, Design]:
+        "Each learner's design, with the worst value of any learner for each run that failed."
+        values = np.concatenate([design.values for design in self._designs.values()])
+        worst = values.min() if self._scale.sign > 0 else values.max()
+        designs = {}
+        for name, audit in self.audits.items():
+            filled = audit.runs[self.metric].mask(has_failed(audit.runs, self.metric), worst)
+            designs[name] = design_of(audit.runs.assign(**{self.metric: filled}, failure=None), self.metric)
+        return designs
 
     @cached_property
     def _common(self) -> list[Order]:
         "The orders on which the learners are compared, or none if they share too few."
-        sets = [set(design.orders) for design in self._designs.values()]
-        return sorted(common) if len(common := set.intersection(*sets)) >= max(map(len, sets)) / 2 else []
+        common = set.intersection(*(set(self._penalised[name].orders) for name in self._designs))
+        most = max(len(design.orders) for design in self._designs.values())
+        return sorted(common) if len(common) >= most / 2 else []
 
+    def _shared(self, a: Design, b: Design) -> list[Order]:
+        "Those of the common orders that both finished."
+        return sorted(set(self._common) & set(a.orders) & set(b.orders))
+
+    def _means(self, designs: dict[str, Design]) -> pd.DataFrame:
+        orders = self._common or sorted({order for design in designs.values() for order in design.orders})
+        means = {name: dict(zip(each.orders, each.means, strict=True)) for name, each in designs.items()}
+        cells = {name: [own.get(order, np.nan) for order in orders] for name, own in means.items()}
+        return pd.DataFrame(cells, pd.Index(written_orders(orders), name="order"))
+
+# %% ../../nbs/auditing/rankings.ipynb #e951619e
+@dataclass(frozen=True, repr=False, eq=False)
+class _RankingStatistics(_Learners):
     @cached_property
     def by_order(self) -> pd.DataFrame:
         "The metric's mean over seeds: a row for each order, and a column for each learner, best first."
-        orders = self._common or sorted(
-            {order for design in self._designs.values() for order in design.orders}
-        )
-        means = {
-            name: dict(zip(each.orders, each.means, strict=True)) for name, each in self._designs.items()
-        }
-        cells = {name: [own.get(order, np.nan) for order in orders] for name, own in means.items()}
-        table = pd.DataFrame(cells, pd.Index(written_orders(orders), name="order"))
-        return table[table.mean().sort_values(ascending=self._scale.sign < 0, kind="stable").index]
+        losses = -self._scale.sign * self._means(self._penalised).mean()
+        names = sorted(self.audits, key=lambda name: (self._fragile.get(name, 0), losses[name]))
+        return self._means(self._designs).reindex(columns=names)
+
+    def _lead(self, better: str, worse: str) -> Lead:
+        a, b, sign = self._designs.get(better), self._designs.get(worse), self._scale.sign
+        if a is None or b is None or (self._common and not self._shared(a, b)):
+            return Lead()
+        lead = lead_of(a, b, sign, self._shared(a, b))
+        if better not in set(self.failures["learner"]):
+            return lead
+        at_worst = lead_of(self._penalised[better], b, sign, self._shared(self._penalised[better], b))
+        p = at_worst.lead_p_value if at_worst.lead > 0 else 1
+        return replace(lead, lead_p_value=np.maximum(lead.lead_p_value, p))
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        "Each learner's means over its orders, and how much order matters to it."
+        "Each learner's means over its orders, how much order matters to it, and how many runs `failed`, if any did."
         rows = {}
         for name, audit in self.audits.items():
             means = {metric: design.means.mean() for metric, design in audit._designs.items()}
@@ -157,17 +198,37 @@ class _RankingStatistics:
                 "order_share": audit.order_share,
                 "p_value": audit.p_value,
             }
-        return pd.DataFrame.from_dict(rows, orient="index").loc[self.by_order.columns].rename_axis("learner")
+        table = pd.DataFrame.from_dict(rows, orient="index").loc[self.by_order.columns].rename_axis("learner")
+        failed = self.failures["learner"].value_counts().reindex(table.index, fill_value=0)
+        return table.assign(failed=failed) if failed.any() else table
 
     @cached_property
     def pairs(self) -> pd.DataFrame:
-        """A row for each pair of learners. `lead` is that of the better mean, with its test `lead_p_value` and
+        """A row for each pair of learners. `lead` is that of the one ranked higher, with its test `lead_p_value` and
         its 95% interval from `lead_low` to `lead_high`. `p_value` tests whether the lead depends on the order.
         `orders_reversed` counts the orders on which the other is ahead, `reversal_p_value` tests whether each
         is truly ahead on some order, and `changes_with_order` says whether that is significant."""
-        return _compare_pairs(
-            {name: self._designs[name] for name in self.by_order}, self._scale.sign, self._common
-        )
+        rows = [
+            {"better": better, "worse": worse, **asdict(self._lead(better, worse))}
+            for better, worse in combinations(self.by_order.columns, 2)
+        ]
+        pairs = pd.DataFrame(rows)
+        pairs.insert(5, "changes_with_order", pairs["reversal_p_value"] < ALPHA / len(pairs))
+        return pairs
+
+    @cached_property
+    def needed(self) -> pd.DataFrame:
+        """A row for each lead over the next learner that isn't established. With `more_orders` and `more_seeds`,
+        its test has power 0.8, if the lead and the noise are as seen. They are NaN if no design would do."""
+        names, level, rows = list(self.by_order.columns), ALPHA / len(self.pairs), []
+        for better, worse, lead, p in self.pairs[["better", "worse", "lead", "lead_p_value"]].to_numpy():
+            is_next = names.index(worse) == names.index(better) + 1
+            if is_next and worse not in self._fragile and not (p < level and lead > 0):
+                a, b = self._designs[better], self._designs[worse]
+                can_plan = lead > 0 and not np.isnan(p)
+                more = more_for_lead(a, b, self._shared(a, b), lead, level) if can_plan else [np.nan] * 2
+                rows.append((better, worse, p, *more))
+        return pd.DataFrame(rows, columns=["better", "worse", "lead_p_value", "more_orders", "more_seeds"])
 
     @cached_property
     def anova(self) -> pd.DataFrame:

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from .designs import Design, design_of
+from .designs import Design, design_of, has_failed
 from .pictures import plot_audit, plot_positions
 from .positions import position_tests, task_positions
 from .presentation import audit_card, audit_latex, audit_page
 from .standing import best_lead, gap_to_others, share_beaten
-from .variance import ALPHA, seeds_needed, split_variance
-from .wording import audit_methods, audit_verdict
+from .variance import ALPHA, Variance, seeds_needed, split_variance
+from .wording import audit_methods, audit_verdict, in_words
 from ..base.exports import runs_csv, written
 from ..base.scales import Scale
 from ..base.tables import score_columns, score_name
@@ -37,7 +37,7 @@ def _final_scores(runs: pd.DataFrame) -> pd.DataFrame:
         (order, task, position, score)
         for order, table in zip(pd.factorize(runs["order"])[0], tables, strict=False)
         if isinstance(table, pd.DataFrame)
-        for position, (task, score) in enumerate(table.iloc[-1].items(), start=1)
+        for position, (task, score) in enumerate(table.iloc[-1][: len(table)].items(), start=1)
     ]
     finals = pd.DataFrame(rows, columns=["order", "task", "position", "score"]).astype({"score": float})
     return finals.groupby(["order", "task", "position"], as_index=False).mean()
@@ -74,14 +74,29 @@ class _OrderStatistics:
         return self._scale.name
 
     @cached_property
+    def _finished(self) -> pd.DataFrame:
+        return self.runs[~has_failed(self.runs, self.metric)]
+
+    def _failures(self, metric: str) -> pd.DataFrame:
+        failed = self.runs[has_failed(self.runs, metric)]
+        causes = failed.reindex(columns=["failure"])["failure"].astype(object)
+        causes = causes.where(causes.notna(), f"Its {in_words(metric)} is missing or NaN.")
+        return failed.filter(["order", "seed"]).assign(failure=causes)
+
+    @cached_property
+    def failures(self) -> pd.DataFrame:
+        "The `order`, `seed` and `failure` of each run that failed, or has no value of the metric."
+        return self._failures(self.metric)
+
+    @cached_property
     def _designs(self) -> dict[str, Design]:
         names = dict.fromkeys([self.metric, *score_columns(self.runs)])
-        return {name: design_of(self.runs, name) for name in names if self.runs[name].notna().any()}
+        return {name: design_of(self.runs, name) for name in names if not has_failed(self.runs, name).all()}
 
     @property
     def _design(self) -> Design:
         if self.metric not in self._designs:
-            raise ValueError(f"None of these runs has a value of {self.metric}. Audit another metric=.")
+            raise ValueError(f"No run finished with a value of {self.metric}. See `failures` for the causes.")
         return self._designs[self.metric]
 
     @cached_property
@@ -89,8 +104,8 @@ class _OrderStatistics:
         """A row for each metric, with the `order_share`, `seed_share` and `residual_share` of its variance, and
         the test of order: `F`, `p_value`, `df_order` and `df_residual`."""
         rows = {metric: asdict(split_variance(design)) for metric, design in self._designs.items()}
-        table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("metric")
-        return table.reindex(list(dict.fromkeys([self.metric, *rows])))
+        rows = {self.metric: asdict(Variance())} | rows
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("metric")
 
     @property
     def order_share(self) -> float:
@@ -104,19 +119,22 @@ class _OrderStatistics:
 
     @cached_property
     def orders(self) -> pd.DataFrame:
-        "Each order's means over seeds, best first."
-        table = pd.DataFrame({"order": pd.Series(self._design.orders, dtype=object)})
+        "Each order's means over seeds, best first. If runs failed, `failed` counts them, and their orders are last."
+        groups, orders = pd.factorize(self.runs["order"])
+        table = pd.DataFrame({"order": pd.Series(list(orders), dtype=object), self.metric: float("nan")})
         for metric, design in self._designs.items():
             table[metric] = (
                 table["order"].map(dict(zip(design.orders, design.means, strict=True)).get).astype(float)
             )
-        return table.sort_values(
-            self.metric, ascending=self._scale.sign < 0, kind="stable", ignore_index=True
-        )
+        failed = has_failed(self.runs, self.metric).groupby(groups)
+        if len(self.failures):
+            table["failed"] = failed.sum()
+        keys = pd.DataFrame({"failed": failed.mean(), "loss": -self._scale.sign * table[self.metric]})
+        return table.loc[keys.sort_values(["failed", "loss"]).index].reset_index(drop=True)
 
     @property
     def best(self) -> tuple[str, ...]:
-        "The order with the best mean."
+        "The order with the best mean, of those that failed least."
         return self.orders["order"].iloc[0]
 
     @property
@@ -126,13 +144,13 @@ class _OrderStatistics:
 
     @property
     def worst(self) -> tuple[str, ...]:
-        "The order with the worst mean."
+        "The order with the worst mean, of those that failed most."
         return self.orders["order"].iloc[-1]
 
     @property
     def best_lead(self) -> float:
         "How far `best` is expected to be ahead of the mean order on new seeds."
-        return best_lead(self._design, self._scale.sign)[1]
+        return best_lead(self._design, self._scale.sign, self._design.orders.index(self.best))[1]
 
 # %% ../../nbs/auditing/reports.ipynb #1a9c0061
 @dataclass(frozen=True, repr=False, eq=False)
@@ -157,28 +175,35 @@ class AuditStatistics(_OrderStatistics):
     @cached_property
     def disparity(self) -> pd.Series:
         "Each task's range of final score over orders, which is empty if the runs have no tables of scores."
-        by_task = _final_scores(self.runs).groupby("task")["score"]
+        by_task = _final_scores(self._finished).groupby("task")["score"]
         return (by_task.max() - by_task.min()).rename("disparity")
 
     @cached_property
     def position_effect(self) -> pd.Series:
         "The final score at each position, less the task's own mean, which is empty without tables of scores."
-        finals = _final_scores(self.runs)
+        finals = _final_scores(self._finished)
         above_own_mean = finals["score"] - finals.groupby("task")["score"].transform("mean")
         return above_own_mean.groupby(finals["position"]).mean().rename("effect")
 
     @cached_property
     def standing(self) -> pd.DataFrame:
-        "Your order against the others, with 95% intervals, which is empty if no order was given."
-        rows = {} if self.order is None else _standing(self._designs, self.order, self._scale)
+        "Your order against the others, with 95% intervals, which is empty if none was given or it failed."
+        rows = {}
+        if self.order is not None and self.order not in set(self.failures["order"]):
+            rows = _standing(self._designs, self.order, self._scale)
         table = pd.DataFrame.from_dict(rows, orient="index", columns=["estimate", "low", "high"])
         return table.rename_axis("your order")
 
     @property
     def more_runs(self) -> int:
-        "Further runs, as more seeds of the same orders, after which finding no effect would be a firm answer."
+        "Further runs, as more seeds of the same orders, after which an effect that isn't shown is probably small."
         design = self._design
-        if self.p_value < ALPHA or design.residual.square == 0 or len(design.orders) < 2:
+        if (
+            self.p_value < ALPHA
+            or design.residual.square == 0
+            or design.lacks_noise
+            or len(design.orders) < 2
+        ):
             return 0
         return int((seeds_needed(len(design.orders)) - design.counts).clip(0).sum())
 
@@ -228,7 +253,7 @@ class Audit(_Exports):
     Attributes:
         runs: A row for each order and seed, with the columns `order`, `seed` and `forgetting`, and
             `average_accuracy` and the `accuracy` table where they are known. Another metric names those two
-            after itself, as in `average_rmse` and `rmse`.
+            after itself, as in `average_rmse` and `rmse`. A run that failed has its cause in `failure`.
         order: Your own order, if you gave one.
     """
 

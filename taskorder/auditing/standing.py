@@ -62,9 +62,10 @@ def share_beaten(design: Design, row: int, sign: int) -> tuple[float, float, flo
     return float(np.mean(leads > 0)), float(lows[0]), float(highs[1])
 
 # %% ../../nbs/auditing/standing.ipynb #421e1d20
-def best_lead(design: Design, sign: int) -> tuple[float, float]:
-    "The best order's lead over the mean order as seen, and as it is expected on new seeds."
-    seen = float((sign * (design.means - design.means.mean())).max())
+def best_lead(design: Design, sign: int, row: int | None = None) -> tuple[float, float]:
+    "The lead of the best order, or the one in `row`, over the mean order: as seen, and as expected on new seeds."
+    leads = sign * (design.means - design.means.mean())
+    seen = float(leads.max() if row is None else leads[row])
     if not design.is_testable:
         return seen, np.nan
     real_share = 1 - design.residual.square / design.order.square if design.order.square else 0

@@ -6,13 +6,16 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from .designs import Design
+import pandas as pd
+
+from .designs import Design, has_means
 from .positions import are_permutations
 from .variance import ALPHA
-from ..base.display import decimals_for, score_label
+from ..base.display import arrows, decimals_for, score_label
 from ..base.scales import Scale
 from ..base.tables import score_name
 
@@ -48,7 +51,7 @@ def label_of(scale: Scale) -> str:
 
 def decimals_of(audit: Audit) -> int:
     name = score_name(audit.runs) if audit.metric == "forgetting" else audit.metric.removeprefix("average_")
-    return decimals_for(name, audit.orders.drop(columns="order").to_numpy().flat)
+    return decimals_for(name, audit.orders[list(audit._designs)].to_numpy().flat)
 
 
 def _counted(count: object, noun: str) -> str:
@@ -64,7 +67,7 @@ def _size(design: Design) -> str:
 
 
 def _has_means(audit: Audit) -> bool:
-    return f"{audit.metric}_sd" in audit.runs and "count" in audit.runs
+    return has_means(audit.runs, audit.metric)
 
 
 def _analysis(audit: Audit) -> str:
@@ -85,6 +88,11 @@ def _description(audit: Audit) -> str:
         runs = _counted(len(values), "run")
         return f"There is only one order, so order can't be told from seed noise. In {runs}, {name} was {spread}."
     text = f"Over {len(values)} orders, {name} was {spread}, from {values.min():{form}} to {values.max():{form}}."
+    if design.lacks_noise:
+        return (
+            f"{text} Each order's runs are identical, so there is no seed noise to test against. The trainer may "
+            "be ignoring its seed. If it is deterministic, these differences are exact."
+        )
     if _has_means(audit):
         return f"{text} Without the count of runs behind each mean, order can't be told from seed noise. Give it."
     return (
@@ -99,19 +107,55 @@ def _effect_of_order(audit: Audit) -> str:
     basis = f"({p_text(audit.p_value)}; {_size(design)}; {_analysis(audit)})"
     if shares[["order_share", "seed_share", "residual_share"]].sum() == 0:
         return f"{capitalised(name)} didn't vary at all: it was {means[0]:{form}} in each of {_size(design)}."
+    span = f"The orders' means ran from {means.min():{form}} to {means.max():{form}}."
     if audit.p_value < ALPHA:
         seed = "" if design.seeds is None else f", and the seed for {shares['seed_share']:.0%}"
+        lead = f"{abs(audit.best_lead):{form}} {'better' if audit.best_lead >= 0 else 'worse'}"
         return (
             f"Order matters: it accounts for {audit.order_share:.0%} of the variance in {name}{seed} {basis}. "
-            f"The orders' means ran from {means.min():{form}} to {means.max():{form}}. Allowing for the luck of being "
-            f"picked, the best is {audit.best_lead:{form}} better than the mean order."
+            f"{span} Allowing for the luck of being picked, the best is {lead} than the mean order."
         )
-    text = f"No effect of order on {name} stands out from seed noise {basis}."
+    text = f"These runs don't show that order affects {name} {basis}. {span}"
     if audit.more_runs:
         return f"{text} A firm answer needs about {audit.more_runs} more runs."
     if design.residual.square == 0 < design.order.square:
         return f"{text} The orders differ alike with every seed, but so few runs could do that by rounding."
-    return f"{text} Any effect is small beside that noise."
+    return f"{text} Any effect is probably small beside the seed noise."
+
+# %% ../../nbs/auditing/wording.ipynb #10106bf6
+_MOST_NAMED = 6  # orders
+
+
+def _where_it_failed(runs: pd.DataFrame, failures: pd.DataFrame) -> str:
+    "How many of one learner's runs failed, on which orders, and the first cause."
+    totals, places = Counter(runs["order"]), []
+    for order, count in Counter(failures["order"]).most_common():
+        seeds = failures["seed"][[each == order for each in failures["order"]]] if "seed" in failures else []
+        which = f" (seed {', '.join(map(str, seeds))})" if 0 < len(seeds) < totals[order] else ""
+        places.append(f"{arrows(order)} in {count} of {totals[order]}{which}")
+    if len(places) > _MOST_NAMED:
+        places[_MOST_NAMED:] = [f"and {_counted(len(places) - _MOST_NAMED, 'more order')}"]
+    where = "" if len(failures) == len(runs) else f": {'; '.join(places)}"
+    cause = failures["failure"].iloc[0].rstrip(".")
+    return f"{len(failures)} of {len(runs)} runs failed{where}. The first cause: {cause}."
+
+
+def _watched(audit: Audit) -> Iterator[str]:
+    "How each task that is never trained changed, from the untrained model if that was scored."
+    score, rows = score_name(audit.runs) or "accuracy", []
+    for table, initial in audit._finished.reindex(columns=[score, f"initial_{score}"]).to_numpy():
+        for task in table.columns[len(table) :] if isinstance(table, pd.DataFrame) else []:
+            untrained = initial.get(task, math.nan) if isinstance(initial, pd.Series) else math.nan
+            rows.append((task, untrained, table[task].iloc[0], table[task].iloc[-1]))
+    starts = ["before training", "after the first task"]
+    for name, own in pd.DataFrame(rows, columns=["task", *starts, "end"]).groupby("task", sort=False):
+        form, text = f".{decimals_for(score, own['end'])}f", f"On {name!r}, which is never trained, {score}"
+        if start := next((start for start in starts if (own[start] - own["end"]).notna().any()), None):
+            first, last = own[[start, "end"]].dropna().mean()
+            change = f"{'fell' if last < first else 'rose'} by {abs(last - first):{form}}"
+            yield f"{text} {change}, from {first:{form}} {start} to {last:{form}} at the end."
+        elif own["end"].notna().any():
+            yield f"{text} was {own['end'].mean():{form}} at the end."
 
 # %% ../../nbs/auditing/wording.ipynb #41e1dcb5
 def _remarks(audit: Audit) -> Iterator[str]:
@@ -138,11 +182,17 @@ def _remarks(audit: Audit) -> Iterator[str]:
 
 def audit_verdict(audit: Audit) -> str:
     "An audit's result in a few sentences."
-    return " ".join(
-        [_effect_of_order(audit) if audit._design.is_testable else _description(audit), *_remarks(audit)]
-    )
+    failures = [_where_it_failed(audit.runs, audit.failures)] if len(audit.failures) else []
+    if audit._finished.empty:
+        return failures[0]
+    if failures:
+        failures.append("The numbers are of the runs that finished, and orders that fail rank last.")
+    if audit.order in set(audit.failures["order"]):
+        failures.append("Your order is one that failed, so it isn't compared with the others.")
+    effect = _effect_of_order(audit) if audit._design.is_testable else _description(audit)
+    return " ".join([effect, *failures, *_remarks(audit), *_watched(audit)])
 
-# %% ../../nbs/auditing/wording.ipynb #06316a59
+# %% ../../nbs/auditing/wording.ipynb #36a06d22
 def _reversals(ranking: Ranking) -> str:
     pairs = ranking.pairs
     if not ranking._common:
@@ -160,22 +210,52 @@ def _reversals(ranking: Ranking) -> str:
     return "Some orders rank them differently, but no reversal stands out from seed noise."
 
 
-def ranking_verdict(ranking: Ranking) -> str:
-    "The learners by their means, which leads are established, and whether the order of tasks changes the ranking."
-    names, pairs, label = list(ranking.by_order.columns), ranking.pairs, label_of(ranking._scale)
-    steps = pairs[pairs["worse"].map(names.index) == pairs["better"].map(names.index) + 1]
-    unclear = steps[~(steps["lead_p_value"] < ALPHA / len(pairs))]
-    text = f"By {label}, {'the means run' if len(unclear) else 'best first'}: {', '.join(names)}."
-    if steps["lead_p_value"].isna().all():
-        return (
-            f"{text} With one order and one run each, neither a lead nor order can be told from seed noise."
+def _leads(ranking: Ranking) -> Iterator[str]:
+    pairs, unclear = ranking.pairs, ranking.needed
+    if noiseless := [name for name, design in ranking._designs.items() if design.lacks_noise]:
+        yield (
+            f"For {', '.join(noiseless)}, each order's runs are identical, so the trainer may be ignoring its "
+            "seed. A lead isn't tested where neither learner has seed noise."
         )
+    if pairs["lead_p_value"].isna().all():
+        if len(unclear) and not noiseless:
+            yield "With one order and one run each, neither a lead nor order can be told from seed noise."
+        return
     if len(unclear):
-        tests = unclear["lead_p_value"].map(p_text).replace("", "too few runs")
+        tests = unclear["lead_p_value"].map(p_text).replace("", "no test")
         each = unclear["better"] + " over " + unclear["worse"] + " (" + tests + ")"
         corrected = f", allowing for {len(pairs)} comparisons" if len(pairs) > 1 else ""
-        text += f" No lead is established for {'; '.join(each)}{corrected}."
-    return f"{text} {_reversals(ranking)}"
+        yield f"No lead is established for {'; '.join(each)}{corrected}."
+    for better, worse, _, orders, seeds in unclear.dropna(subset="lead_p_value").to_numpy():
+        lead = f"If the lead of {better} over {worse} is as seen,"
+        if math.isnan(orders):
+            yield f"{lead} no practical number of further orders and seeds is likely to establish it."
+        else:
+            more = f"{_counted(int(orders), 'more order')} and {_counted(int(seeds), 'more seed')}"
+            yield f"{lead} about {more} give an 80% chance of establishing it."
+    yield _reversals(ranking)
+
+
+def _learners_failures(ranking: Ranking) -> Iterator[str]:
+    for name, failures in ranking.failures.groupby("learner", sort=False):
+        yield f"For {name}, {_where_it_failed(ranking.audits[str(name)].runs, failures)}"
+    if len(ranking.failures):
+        yield "The means are of the runs that finished. In the ranking, a failed run counts as the worst run."
+    if ranking._fragile:
+        yield f"Ranked last for failing in over a tenth of the runs: {', '.join(ranking._fragile)}."
+
+
+def ranking_verdict(ranking: Ranking) -> str:
+    "The learners by their means, which leads are established, and whether the order of tasks changes the ranking."
+    means = ranking.by_order.mean()
+    form = f".{decimals_for(ranking.metric.removeprefix('average_'), means)}f"
+    start = "the means run" if len(ranking.needed) else "best first"
+    if len(ranking.failures):
+        start = "and allowing for failed runs, the ranking is"
+    listed = ", ".join("none" if math.isnan(mean) else f"{mean:{form}}" for mean in means)
+    text = f"By {label_of(ranking._scale)}, {start}: {', '.join(means.index)} (means {listed})."
+    watched = [f"With {name}: {each}" for name, audit in ranking.audits.items() for each in _watched(audit)]
+    return " ".join([text, *_learners_failures(ranking), *_leads(ranking), *watched])
 
 # %% ../../nbs/auditing/wording.ipynb #e6f05070
 def _design_in_words(audit: Audit) -> str:
@@ -187,6 +267,8 @@ def _design_in_words(audit: Audit) -> str:
         ", with the same seeds for every order" if design.seeds is not None and not design.n_missing else ""
     )
     own = " One of the orders was chosen beforehand." if audit.order else ""
+    if len(audit.failures):
+        own += f" A further {_counted(len(audit.failures), 'run')} failed, and had no part in the means."
     return f"{_counted(len(design.values), 'run')}{tasks}: {_size(design)}{shared}.{own}"
 
 
@@ -204,6 +286,8 @@ def _test_in_words(audit: Audit) -> str:
 
 
 def audit_methods(audit: Audit) -> str:
+    if audit._finished.empty:
+        return "Every run failed, so nothing was analysed."
     text = f"We analysed {_design_in_words(audit)} {_test_in_words(audit)}"
     if not audit._design.is_testable:
         return text
@@ -219,6 +303,7 @@ def ranking_methods(ranking: Ranking) -> str:
         designs = {"each": next(iter(designs.values()))}
     sentences = [f"We compared {len(ranking.audits)} learners by {label_of(ranking._scale)}."]
     sentences += [f"For {name}, we analysed {design}" for name, design in designs.items()]
+    sentences += _learners_failures(ranking)
     if ranking.pairs["lead_p_value"].notna().any():
         pairing = f"paired on {_counted(len(ranking._common), 'order')}" if ranking._common else "unpaired"
         sentences.append(

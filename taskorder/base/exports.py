@@ -33,12 +33,17 @@ def _never_a_formula(cell: Any) -> Any:
     return f"'{cell}" if is_formula else cell
 
 
-def _as_json(table: Any) -> str:
-    return (
-        json.dumps(table.to_numpy().tolist()).replace("NaN", "null")
-        if isinstance(table, pd.DataFrame)
-        else ""
-    )
+def _score_cells(table: Any, initial: Any) -> dict[str, str]:
+    "A run's scores as JSON, by the column that holds them."
+    cells = {}
+    if isinstance(table, pd.DataFrame):
+        cells["score_table"] = json.dumps(table.iloc[:, : len(table)].to_numpy().tolist())
+        cells["score_table"] = cells["score_table"].replace("NaN", "null")
+        if watched := table.iloc[:, len(table) :].to_dict("list"):
+            cells["watched_scores"] = json.dumps(watched, ensure_ascii=False)
+    if isinstance(initial, pd.Series):
+        cells["initial_scores"] = json.dumps(initial.to_dict(), ensure_ascii=False)
+    return cells
 
 
 def runs_csv(
@@ -62,8 +67,10 @@ def runs_csv(
         table["your_order"] = [order == own for order in runs["order"]]
     if runs.attrs.get("has_perplexity"):
         table["has_perplexity"] = True
-    if any(tables := [*map(_as_json, runs.get(score_name(runs) or "accuracy", []))]):
-        table["score_table"] = tables
+    score = score_name(runs) or "accuracy"
+    scored = runs.reindex(columns=[score, f"initial_{score}"]).to_numpy()
+    cells = pd.DataFrame([_score_cells(*run) for run in scored], table.index)
+    table = table.assign(**cells, **runs.filter(["failure"]).dropna(axis=1, how="all"))
     table = (
         table.assign(order=written_orders(runs["order"]))
         .map(_never_a_formula)

@@ -177,6 +177,9 @@ def required_runs(
 ) -> int:
     """The number of runs that `compare` needs to find the effect seen in a pilot experiment.
 
+    The runs must be independent, each with a seed of its own. An audit's runs share orders and seeds and have
+    another test, so plan those with `Ranking.needed` or `Audit.more_runs`.
+
     Args:
         a: One number for each pilot run of the first condition.
         b: The same for the second condition.

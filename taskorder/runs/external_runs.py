@@ -7,18 +7,18 @@ __all__ = ['Stepper', 'external_walker', 'external_runs']
 
 # %% ../../nbs/runs/external_runs.ipynb #7d5ddd51
 import math
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ..base.arguments import listing
 from ..base.display import arrows, progress_bar
-from ..base.run_rows import stages_of, table_of_runs
+from ..base.run_rows import stages_of
 from .external import External
 from .external_store import Checkpoint, ExternalLedger, Places, external_ledger
 from .launching import Failure, launch
@@ -35,6 +35,12 @@ def _numbers(result: Any, need: str) -> dict[str, float]:
     if not numbers:
         raise ValueError(f"The trainer must return {need}, but returned {result!r:.200}.")
     return numbers
+
+
+def _stops_early(result: Any, tasks: Order) -> bool:
+    rows = result.to_numpy() if isinstance(result, pd.DataFrame) else result
+    is_table = isinstance(rows, list | tuple | np.ndarray) and not any(map(np.isscalar, rows))
+    return is_table and len(rows) < len(tasks)
 
 
 def _run_stages(result: Any, tasks: Order) -> Stages:
@@ -113,8 +119,11 @@ def _whole_runs(
     results, external = Results(runs, ledger), ledger.external
 
     def done(order: Order, seed: int, result: Any) -> None:
+        failed = f"The run {arrows(order)} failed with seed {seed}."
         if isinstance(result, Failure):
-            results.add(seed, order, [{}], [f"The run {arrows(order)} failed with seed {seed}. {result}"])
+            results.add(seed, order, [{}], [f"{failed} {result}"])
+        elif _stops_early(result, external._grouped(order)):
+            results.add(seed, order, [{}], [f"{failed} Its table ends after {len(result)} stage(s)."])
         else:
             results.add(seed, order, _run_stages(result, external._grouped(order)))
         advance()
@@ -135,27 +144,14 @@ def external_runs(
     orders: Sequence[Order],
     seeds: Sequence[int],
     resources: Resources,
-) -> pd.DataFrame:
-    "The table of the runs that didn't fail. If all did, that is an error."
+) -> Results:
+    "Every order on every seed. A run that fails doesn't stop the others."
     runs = dict.fromkeys(seeds, tuple(dict.fromkeys(orders)))
     count = len(runs) * len(set(orders) if external.step is None else prefixes(orders))
     bar = progress_bar(count, "training orders", "call", resources.progress)
     with bar, external_ledger(external, list(tasks), resources) as ledger:
         if external.step is None:
-            results = _whole_runs(ledger, tasks, runs, resources, bar.update)
-        else:
-            with external_walker(
-                Stepper(external, tasks, ledger.places), resources, len(orders) * len(runs)
-            ) as walker:
-                results = walker.walk(runs, ledger, lambda _: bar.update())
-    rows = [
-        (external._grouped(order), seed, results.finished[seed][order]) for order in orders for seed in seeds
-    ]
-    finished = [row for row in rows if row[2][-1]]
-    if rows and not finished:
-        raise RuntimeError(f"Every run failed. {results.cautions[0]}")
-    if len(finished) < len(rows):
-        warnings.warn(
-            f"{len(rows) - len(finished)} of {len(rows)} runs failed, and are left out.", stacklevel=3
-        )
-    return table_of_runs(finished, external._scale)
+            return _whole_runs(ledger, tasks, runs, resources, bar.update)
+        stepper = Stepper(external, tasks, ledger.places)
+        with external_walker(stepper, resources, len(orders) * len(runs)) as walker:
+            return walker.walk(runs, ledger, lambda _: bar.update())

@@ -128,7 +128,7 @@ class Results:
     def __init__(self, runs: Mapping[int, Iterable[Order]], ledger: Ledger) -> None:
         self.ledger = ledger
         self.divergence: Divergence | None = None
-        self.cautions: list[str] = []
+        self.failures: dict[tuple[int, Order], str] = {}  # the cause, by seed and order
         found = {seed: {order: ledger.look_up(seed, order) for order in runs[seed]} for seed in runs}
         self.finished = {
             seed: {order: stages for order, stages in found[seed].items() if stages} for seed in runs
@@ -141,9 +141,14 @@ class Results:
     def add(self, seed: int, order: Order, stages: Stages, cautions: Sequence[str] = ()) -> None:
         self.finished[seed][order] = stages
         self.ledger.record(seed, order, stages, cautions)
-        self.cautions += cautions
         for caution in cautions:
             warnings.warn(caution, stacklevel=2)
+        self.close(seed, order, None if stages[-1] else " ".join(cautions))
+
+    def close(self, seed: int, order: Order, failure: str | None) -> None:
+        "Stop waiting for a run, which has finished or else has this `failure`."
+        if failure is not None:
+            self.failures[seed, order] = failure
         self.waiting[seed].subtract(prefixes([order]))
         self._drop_checkpoints(seed, [order])
 
@@ -166,6 +171,7 @@ class _Walk:
     advance: Callable[[Order], object]
     is_serial: bool
     parcel: Callable[[Any], Parcel]
+    stops: bool
     failed_rank: tuple[float, ...] = (float("inf"),)
 
     def jobs(self, trainee: Trainee) -> Iterator[Job]:
@@ -193,7 +199,10 @@ class _Walk:
 
     def done(self, node: _Node, result: Any) -> Iterator[Job] | None:
         if isinstance(result, Divergence):
-            if node.rank < self.failed_rank:
+            if not self.stops:
+                for order in node.orders:
+                    self.results.close(node.seed, order, str(result.error))
+            elif node.rank < self.failed_rank:
                 self.failed_rank, self.results.divergence = node.rank, result
             return None
         stages, state, extra = result
@@ -242,6 +251,8 @@ class Walker(ExitStack):
         ledger: Ledger,
         advance: Callable[[Order], object] = lambda _: None,
         adapt: Callable[[Any], Trainee] | None = None,
+        *,
+        stops: bool = True,
     ) -> Results:
         "Train each seed's orders. `advance` hears of each node, whether it is trained or found in the ledger."
         results = Results(runs, ledger)
@@ -252,7 +263,7 @@ class Walker(ExitStack):
             if self._first is None:
                 self.start(next(iter(runs)))
             pool = self._opened(n_runs, sum(map(len, results.waiting.values())))
-            walk = _Walk(results, adapt, advance, isinstance(pool, ThisProcess), self.parcel)
+            walk = _Walk(results, adapt, advance, isinstance(pool, ThisProcess), self.parcel, stops)
             pool.run(walk.jobs(adapt(self._trainee) if adapt else self._trainee))
         return results
 
