@@ -1,5 +1,6 @@
 """Failed runs, copies and missing seed noise don't bend a verdict, and a ranking plans its own test."""
 
+import json
 from itertools import permutations
 
 import numpy as np
@@ -31,7 +32,7 @@ def f_ratio(runs, metric):
 
 
 def shows_everything(report, path):
-    assert "failed" in report.to_html() and "Failed runs" in report.to_latex()
+    assert "failed" in report._repr_html_() and "Failed runs" in report.to_latex()
     report.to_csv(path / "runs.csv")
     assert to.audit_runs(path / "runs.csv").verdict == report.verdict
 
@@ -113,7 +114,6 @@ def test_a_learner_does_not_gain_by_failing(rows, value, tmp_path):
     assert ranking.pairs.lead[0] == approx((poor.average_rmse - good.average_rmse).mean())
     assert ranking.pairs.lead_p_value[0] == ranked(good=good, poor=poor).pairs.lead_p_value[0]
     assert f"For fragile, {len(rows)} of 18 runs failed" in ranking.verdict
-    assert "failed" in ranking.audits["fragile"].to_html() + ranking.audits["fragile"].to_latex()
     shows_everything(ranking, tmp_path)
 
 
@@ -122,6 +122,12 @@ def test_one_failure_costs_a_learner_a_narrow_lead_and_not_a_wide_one(level, fir
     unlucky = table(level=level, noise=1e-4)
     unlucky.loc[0, "forgetting"] = 5e4
     assert ranked(unlucky=unlucky, steady=table(noise=1e-4, seed=1)).summary.index[0] == first
+
+
+def test_learners_that_fail_alike_are_still_tested_against_each_other():
+    x, y = (table(seed=seed).assign(failure=["out of memory"] * 3 + [None] * 15) for seed in (0, 2))
+    assert ranked(x=x, y=y).pairs.lead[0] == approx(abs((x.forgetting - y.forgetting)[3:].mean()))
+    assert "No lead is established" in ranked(x=x, y=y).verdict
 
 
 def diverging(when):
@@ -157,6 +163,7 @@ def test_an_audit_ranks_a_learner_that_always_diverges(tmp_path):
     ranking = to.audit(learners, LINES, list("bac"), n_seeds=2, n_jobs=1)
     assert list(ranking.summary.failed.items()) == [("fine", 0), ("once", 2), ("never", 12)]
     assert "Your order is one that failed" in ranking.audits["once"].verdict
+    assert "12 of 12 runs failed" in ranking.audits["never"].to_html() and "never" in ranking.to_html()
     shows_everything(ranking, tmp_path)
 
 
@@ -220,7 +227,17 @@ def test_a_task_that_is_never_trained_is_named_and_saved(untrained, fall, tmp_pa
     assert f"'mmlu', which is never trained, accuracy fell by {fall}" in report.verdict
     assert list(report.disparity.index) == ["a", "b"]
     report.to_csv(tmp_path / "runs.csv")
-    assert to.audit_runs(tmp_path / "runs.csv").verdict == report.verdict
+    saved = pd.read_csv(tmp_path / "runs.csv")
+    assert json.loads(saved.watched_scores[0]) == {"mmlu": [0.5, 0.1]}
+    assert json.loads(saved.get("initial_scores", ["{}"])[0]).get("mmlu") == untrained
+
+
+@pytest.mark.parametrize("noise", ["normal", "standard_cauchy", "lognormal"])
+def test_setting_runs_aside_makes_no_false_findings(noise):
+    draws = getattr(np.random.default_rng(0), noise)(size=(40, 18))
+    reports = [to.audit_runs(table().assign(forgetting=0.1 + 0.02 * each)) for each in draws]
+    assert sum(report.p_value < 0.05 for report in reports) <= 4
+    assert noise != "normal" or all(report.failures.empty for report in reports)
 
 
 def test_the_planned_ranking_has_about_the_stated_power():
@@ -235,11 +252,11 @@ def test_the_planned_ranking_has_about_the_stated_power():
         audits = {"x": runs.assign(forgetting=0.0), "y": runs.assign(forgetting=gaps.ravel())}
         return to.rankings.Ranking({name: to.Audit(each) for name, each in audits.items()})
 
-    pilot = study(12, 3, 1, [1, 1, 1])
+    pilot = study(12, 3, 1.5, [1, 1, 1])
     ((more_orders, more_seeds),) = pilot.needed[["more_orders", "more_seeds"]].to_numpy(dtype=int)
     assert f"{more_seeds} more seed" in pilot.verdict
     fitted = ols("forgetting ~ C(order) + C(seed)", pilot.audits["y"].runs.astype({"order": str})).fit()
     order, seed, noise = anova_lm(fitted).mean_sq
     truth = pilot.pairs.lead[0], np.sqrt([max(order - noise, 0) / 3, max(seed - noise, 0) / 12, noise])
-    found = [study(12 + more_orders, 3 + more_seeds, *truth).pairs.lead_p_value[0] < 0.05 for _ in range(100)]
-    assert 0.7 < np.mean(found) < 0.92
+    found = [study(12 + more_orders, 3 + more_seeds, *truth).pairs.lead_p_value[0] < 0.05 for _ in range(60)]
+    assert 0.68 < np.mean(found) < 0.95

@@ -10,7 +10,6 @@ import math
 import os
 import tempfile
 from collections.abc import Collection, Iterable, Mapping
-from functools import partial
 from typing import Any, overload
 
 import pandas as pd
@@ -64,6 +63,10 @@ def _check_learners(
         raise ValueError("The store can't tell two of these trainers apart. Give each its own version=.")
 
 
+def _all_failed(runs: pd.DataFrame) -> bool:
+    return "failure" in runs and bool(runs["failure"].notna().all())
+
+
 def _audited(
     learner: Learner | External,
     runs: pd.DataFrame,
@@ -76,8 +79,8 @@ def _audited(
         own = own and learner._grouped(own)
     elif isinstance(problem_of(learner), Language) and learner.metric is None:
         runs.attrs["has_perplexity"] = True
-    if runs["failure"].notna().all():  # then only the others' runs show which numbers there are
-        runs = runs[["order", "seed", "failure"]].reindex(columns=of_all.columns)
+    if _all_failed(runs):  # then only the others' runs show which numbers there are
+        runs = runs[["order", "seed"]].reindex(columns=of_all.columns).assign(failure=runs["failure"])
         return Audit(runs, own, _tested=tested_scale(of_all, metric, higher_is_better))
     try:
         tested = tested_scale(runs, metric, higher_is_better)
@@ -150,16 +153,16 @@ def audit(
         _check_metric(one, metric)
     if isinstance(learner, Mapping):
         _check_learners(learners.values(), list(named.values()), seeds[0], options.get("store"))
-    train = partial(train_orders, seeds=seeds, score_untrained=score_untrained, **options)
+    fixed: dict[str, Any] = {"seeds": seeds, "score_untrained": score_untrained}
     tables = {}
     for name, one in learners.items():
         try:
-            tables[name] = train(one, named.values(), orders)
+            tables[name] = train_orders(one, named.values(), orders, **fixed, **options)
         except EveryRunFailed as error:
             tables[name] = error.runs
-            if sum(table["failure"].notna().all() for table in tables.values()) == len(learners):
+            if sum(map(_all_failed, tables.values())) == len(learners):
                 raise
-    of_all = pd.concat([table for table in tables.values() if table["failure"].isna().any()])
+    of_all = pd.concat([table for table in tables.values() if not _all_failed(table)])
     audits = {
         name: _audited(one, tables[name], own, metric, higher_is_better, of_all)
         for name, one in learners.items()

@@ -158,7 +158,7 @@ def more_for_lead(
     possible = math.factorial(len(a.orders[0])) if are_permutations(a.orders) else math.inf
     room = min(possible - n_orders, _MOST_ADDED) if n_orders > 1 else 0
     best, fewest_runs = (np.nan, np.nan), math.inf
-    for more_orders in sorted({min(round(n_orders * (1.3**step - 1)), int(room)) for step in range(25)}):
+    for more_orders in sorted({min(round(n_orders * (1.15**step - 1)), int(room)) for step in range(46)}):
 
         def is_enough(more_seeds: int, more_orders: int = more_orders) -> bool:
             parts = [_expected_parts(each, more_orders, more_seeds) for each in designs]

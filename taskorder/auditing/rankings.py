@@ -223,7 +223,8 @@ class _RankingStatistics(_Learners):
         names, level, rows = list(self.by_order.columns), ALPHA / len(self.pairs), []
         for better, worse, lead, p in self.pairs[["better", "worse", "lead", "lead_p_value"]].to_numpy():
             is_next = names.index(worse) == names.index(better) + 1
-            if is_next and worse not in self._fragile and not (p < level and lead > 0):
+            is_by_means = self._fragile.get(worse) == self._fragile.get(better)
+            if is_next and is_by_means and not np.isnan(lead) and not (p < level and lead > 0):
                 a, b = self._designs[better], self._designs[worse]
                 can_plan = lead > 0 and not np.isnan(p)
                 more = more_for_lead(a, b, self._shared(a, b), lead, level) if can_plan else [np.nan] * 2

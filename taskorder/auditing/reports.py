@@ -59,7 +59,7 @@ def _standing(
 
 # %% ../../nbs/auditing/reports.ipynb #19800e83
 @dataclass(frozen=True, repr=False, eq=False)
-class _OrderStatistics:
+class _Runs:
     runs: pd.DataFrame
     order: tuple[str, ...] | None = None
     _tested: Scale | None = field(default=None, kw_only=True)
@@ -99,6 +99,9 @@ class _OrderStatistics:
             raise ValueError(f"No run finished with a value of {self.metric}. See `failures` for the causes.")
         return self._designs[self.metric]
 
+# %% ../../nbs/auditing/reports.ipynb #9fa85a2c
+@dataclass(frozen=True, repr=False, eq=False)
+class _OrderStatistics(_Runs):
     @cached_property
     def variance(self) -> pd.DataFrame:
         """A row for each metric, with the `order_share`, `seed_share` and `residual_share` of its variance, and

@@ -6,7 +6,6 @@
 __all__ = ['tested_scale', 'with_failures', 'report_of', 'audit_runs']
 
 # %% ../../nbs/auditing/run_tables.ipynb #f9d293a5
-import json
 import os
 import unicodedata
 import warnings
@@ -25,6 +24,7 @@ from taskorder.auditing.columns import (
     column_of,
     found,
     is_numeric,
+    is_text,
     numbers,
     picked,
     read_table,
@@ -82,25 +82,8 @@ def _saved_choices(table: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, Any]]:
         choices["own"] = next(iter(table["order"][table["your_order"].map(str).str.lower() == "true"]), None)
     if "has_perplexity" in table:
         table.attrs["has_perplexity"] = True
-    for column in table.filter(["watched_scores", "initial_scores"]):
-        table[column] = [
-            json.loads(cell) if cell and isinstance(cell, str) else None for cell in table[column]
-        ]
     notes = ["highest_is_best", "lowest_is_best", "your_order", "has_perplexity"]
     return table.drop(columns=notes, errors="ignore"), choices
-
-
-def _with_saved_scores(runs: pd.DataFrame) -> pd.DataFrame:
-    "The runs with the scores that `to_csv` writes apart, of watched tasks and of the untrained model."
-    score = score_name(runs) or "accuracy"
-    if "watched_scores" in runs:
-        pairs = zip(runs[score], runs.pop("watched_scores"), strict=True)
-        tables = [table.assign(**watched) if watched else table for table, watched in pairs]
-        runs[score] = pd.Series(tables, runs.index, dtype=object)
-    if "initial_scores" in runs:
-        initial = [scores and pd.Series(scores) for scores in runs.pop("initial_scores")]
-        runs[f"initial_{score}"] = pd.Series(initial, runs.index, dtype=object)
-    return runs
 
 # %% ../../nbs/auditing/run_tables.ipynb #cd2f0922
 def _without_repeats(table: pd.DataFrame) -> pd.DataFrame:
@@ -246,14 +229,16 @@ def _one_row_a_run(
     table: pd.DataFrame, metric: str | None, higher_is_better: bool | None, count: int | None, ddof: int
 ) -> tuple[pd.DataFrame, str | None]:
     "The runs, and what `metric` is called in them."
+    for name in [name for name in table if name not in OTHER_NAMES or name == "forgetting"]:
+        if is_text(table[name]):  # a file's "inf" is a run that diverged
+            table = table.assign(**{name: table[name].replace(r"(?i)^[+-]?inf(inity)?$", "", regex=True)})
     if "stage" in table and "task" in table and "forgetting" not in table:
         named = None if metric in (None, "forgetting", "average") else str(metric).removeprefix("average_")
         score = column_of(table, named, "metric=") if named else _only_score(table)
         return from_long(table, scale_named(score, higher_is_better)), score if named else metric
     table, names = as_means(table, metric, count, ddof)
     check_distinct(table[~_is_unfinished(table["order"])].drop(columns="failure", errors="ignore"))
-    table = with_matrices(_with_numbers(table), higher_is_better)
-    return _with_saved_scores(table), names.get(metric or "", metric)
+    return with_matrices(_with_numbers(table), higher_is_better), names.get(metric or "", metric)
 
 # %% ../../nbs/auditing/run_tables.ipynb #fb30f14a
 def report_of(runs: pd.DataFrame, own: Order | None, tested: Scale | None) -> Audit | Ranking:

@@ -242,7 +242,8 @@ def _learners_failures(ranking: Ranking) -> Iterator[str]:
     if len(ranking.failures):
         yield "The means are of the runs that finished. In the ranking, a failed run counts as the worst run."
     if ranking._fragile:
-        yield f"Ranked last for failing in over a tenth of the runs: {', '.join(ranking._fragile)}."
+        names = ", ".join(ranking._fragile)
+        yield f"Learners that fail in over a tenth of their runs ({names}) rank last, by how often they fail."
 
 
 def ranking_verdict(ranking: Ranking) -> str:

@@ -122,10 +122,15 @@ def _whole_runs(
         failed = f"The run {arrows(order)} failed with seed {seed}."
         if isinstance(result, Failure):
             results.add(seed, order, [{}], [f"{failed} {result}"])
-        elif _stops_early(result, external._grouped(order)):
-            results.add(seed, order, [{}], [f"{failed} Its table ends after {len(result)} stage(s)."])
         else:
-            results.add(seed, order, _run_stages(result, external._grouped(order)))
+            try:
+                stages = _run_stages(result, external._grouped(order))
+            except ValueError as error:
+                if not _stops_early(result, external._grouped(order)):
+                    raise
+                results.add(seed, order, [{}], [f"{failed} It stopped after {len(result)} stage(s). {error}"])
+            else:
+                results.add(seed, order, stages)
         advance()
 
     pending = [(order, seed) for seed, orders in results.pending.items() for order in orders]

@@ -64,8 +64,10 @@ def _table(
     table["order"] = pd.Series([grouped(order) for _, order in runs], dtype=object)
     table["seed"] = [seed for seed, _ in runs]
     has_result = np.isfinite(table.select_dtypes("number").drop(columns="seed")).any(axis=1)
-    table["failure"] = causes.mask(causes.isna() & ~has_result, "Its results are NaN or infinite.")
-    if len(failed := table[table["failure"].notna()]):
+    causes = causes.mask(causes.isna() & ~has_result, "Its results are NaN or infinite.")
+    if causes.notna().any():
+        table["failure"] = causes
+        failed = table[causes.notna()]
         order, seed, cause = failed[["order", "seed", "failure"]].iloc[0]
         first = f"The first is {arrows(order)} with seed {seed}: {cause}"
         if len(failed) == len(table):
@@ -106,8 +108,8 @@ def train_orders(
     Returns:
         A row for each order and seed, with the columns `order`, `seed`, `average_accuracy`, `forgetting`
         and `accuracy`, which holds the run's table of stages by tasks. Another metric names them after itself,
-        as in `average_rmse` and `rmse`. A run that diverges or crashes has NaN results, and its cause in the last
-        column, `failure`. It is an error only if every run fails.
+        as in `average_rmse` and `rmse`. A run that diverges or crashes has NaN results, and its cause in a last
+        column, `failure`, which the table has only then. It is an error only if every run fails.
 
     Example:
         >>> tasks = to.grating_tasks(2, n_train=200, n_val=100)
