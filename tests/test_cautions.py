@@ -1,19 +1,18 @@
 """What trains without error and yet not as its user meant is put right, refused or warned of. Correct use is quiet."""
 
+import copy
 import itertools
-import random
+import logging
 import warnings
 from functools import partial
 
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 from tiny import N, Wire, assert_same_weights, learner_for, mlp, plain_loop, tasks_for
 from torch import nn
 from torch.nn import functional as F
-from torch.utils.data import Dataset, default_collate
-from torchvision.datasets import ImageFolder
+from torch.utils.data import default_collate
 
 import taskorder as to
 
@@ -138,7 +137,7 @@ def test_a_last_linear_layer_that_is_not_the_head_is_refused(share):
         to.train(learner_for(model=TwoHeads(share), head="per-task"), TASKS)
 
 
-def test_a_model_that_needs_a_task_id_is_told():
+def test_a_task_id_must_be_among_the_inputs():
     class Needs(nn.Linear):
         def forward(self, x, task_labels):
             return super().forward(x)
@@ -149,8 +148,12 @@ def test_a_model_that_needs_a_task_id_is_told():
 
     with pytest.raises(TypeError, match="head='per-task'"):
         to.train(learner_for(model=Needs(4, 3)), TASKS)
-    with pytest.warns(match="takes a task id"):
+    with pytest.raises(ValueError, match="takes a task id"):
         to.train(learner_for(model=Defaults(4, 3)), TASKS)
+    split = {"x": TASKS[0].train[0], "task_id": torch.zeros(N)}, TASKS[0].train[1]
+    model = Defaults(4, 3).double()
+    run = to.train(learner_for(model=model), [to.Task("a", split, split)])
+    assert_same_weights(run.model, plain_loop(model, TASKS[:1])[0])
 
 
 @pytest.mark.parametrize("is_frozen", [False, True])
@@ -166,13 +169,73 @@ def test_a_wrapped_backbone_trains_with_dropout_unless_it_is_frozen(is_frozen):
     assert modes == [not is_frozen] * 2
 
 
-def test_frozen_batchnorm_that_drifts_is_said_once_and_the_fix_works():
-    model = net(nn.BatchNorm1d(4).requires_grad_(False), nn.Linear(4, 3))
-    with pytest.warns(match="frozen BatchNorm") as caught:
-        to.train_orders(learner_for(model=model), TASKS, ORDERS, seeds=[0, 1], executor=Wire())
-    assert len(caught) == 1
-    model.train()[0].eval()
-    assert to.train(learner_for(model=model, head="per-task"), TASKS).forgetting == 0
+class Centred(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("centre", torch.zeros(4))
+
+    def forward(self, x):
+        if self.training:
+            self.centre.lerp_(x.detach().mean(0), 0.5)
+        return x - self.centre
+
+
+def own_loop(stage):
+    optimizer = torch.optim.SGD(stage.model.train().parameters(), lr=0.3)
+    for batch in stage.batches():
+        optimizer.zero_grad()
+        stage.loss(*batch).backward()
+        optimizer.step()
+
+
+@pytest.mark.parametrize("method", [None, own_loop, to.Replay(3)])
+@pytest.mark.parametrize("is_training", [True, False])
+@pytest.mark.parametrize(
+    "layer",
+    [
+        partial(nn.BatchNorm1d, 4),
+        partial(nn.BatchNorm1d, 4, affine=False),
+        lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(4, 4)),
+        Centred,
+    ],
+)
+def test_a_frozen_layer_keeps_its_statistics(layer, is_training, method):
+    model = net(nn.Linear(4, 4), layer(), nn.Linear(4, 3)).train(is_training)
+    model[:2].requires_grad_(False)
+    run = to.train(learner_for(model=model, head="per-task", method=method), TASKS)
+    assert_same_weights(run.model[:2], model[:2], 0)
+    assert run.forgetting == 0 and not run.model[1]._forward_pre_hooks
+
+
+def test_a_heads_batchnorm_without_weights_still_adapts():
+    model = net(net(nn.Linear(4, 4)).requires_grad_(False), nn.BatchNorm1d(4, affine=False), nn.Linear(4, 3))
+    assert_same_weights(to.train(learner_for(model=model), TASKS).model, plain_loop(model, TASKS)[-1])
+
+
+def test_a_layer_that_a_method_freezes_keeps_its_statistics():
+    def freeze_after_one(stage):
+        stage.fit()
+        stage.model[0].requires_grad_(False)
+
+    model = net(nn.BatchNorm1d(4), nn.Linear(4, 3))
+    run = to.train(learner_for(model=model, method=freeze_after_one), TASKS)
+    assert_same_weights(run.model[0], plain_loop(model, TASKS)[0][0])
+
+
+@pytest.mark.parametrize("trained", [0, 2])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_frozen_layer_stays_in_half_precision(dtype, trained, tmp_path):
+    model = mlp().to(dtype)
+    model[2 - trained].requires_grad_(False)
+    learner = learner_for(model=model, method=to.Replay(3))
+    run = to.train(learner, TASKS)
+    assert_same_weights(run.model[2 - trained], model[2 - trained], 0)
+    wide = to.train(learner.replace(model=copy.deepcopy(model).float()), TASKS).model
+    assert_same_weights(run.model[trained], wide[trained], 0.01)
+    run.save(path := tmp_path / "model.safetensors")
+    x = TASKS[0].val[0]
+    assert torch.equal(to.load_model(learner, path)(x.to(dtype)), run.model(x.to(dtype)))
+    torch.testing.assert_close(run.model.float()(x.float()), wide(x.float()), rtol=0.02, atol=0.02)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
@@ -225,12 +288,143 @@ def remembering_method():
     return {"method": method}
 
 
+def buffer_by_task():
+    kept = {}
+
+    def method(stage):
+        stage.fit(lambda *batch: stage.loss(*batch, {n: each for n, each in kept.items() if n != stage.task}))
+        kept[stage.task] = stage.sample(3)
+
+    return {"method": method}
+
+
+def buffer_in_a_class():
+    class Method:
+        kept = []  # noqa: RUF012
+
+        def __call__(self, stage):
+            stage.fit(lambda *batch: stage.loss(*batch) + sum(stage.loss(*old) for old in self.kept))
+            self.kept.append(stage.sample(3))
+
+    return {"method": Method()}
+
+
+def buffer_in_a_default():
+    def method(stage, kept=[]):  # noqa: B006
+        kept.append(stage.sample(3))
+        old = kept[0]
+        stage.fit(lambda *batch: stage.loss(*batch) + stage.loss(*old))
+
+    return {"method": method}
+
+
+def object_that_writes_weights():
+    class Keeper:
+        last = None
+
+        def update(self, model):
+            if self.last:
+                model.load_state_dict(self.last)
+            self.last = copy.deepcopy(model.state_dict())
+
+    keeper = Keeper()
+    keeper.last = {}
+
+    def method(stage):
+        stage.fit()
+        keeper.update(stage.model)
+
+    return {"method": method}
+
+
+def count_in_a_condition():
+    seen = []
+
+    def loss(logits, labels):
+        seen.append(1)
+        value = F.cross_entropy(logits, labels)
+        if len(seen) > 6:
+            print("halved")
+            value = value / 2
+        return value
+
+    return {"loss": loss}
+
+
+def count_that_skips():
+    seen = []
+
+    def method(stage):
+        seen.append(1)
+        if len(seen) > 2:
+            print("skipped")
+            return
+        stage.fit()
+
+    return {"method": method}
+
+
+def count_that_sets_a_rate():
+    seen = []
+
+    def optimizer(parameters, lr):
+        made = torch.optim.SGD(parameters, lr=lr)
+        seen.append(1)
+        for group in made.param_groups:
+            group["lr"] = lr / len(seen)
+        return made
+
+    return {"optimizer": optimizer}
+
+
 @pytest.mark.parametrize(
-    "leak", [counting_closure, counting_iterator, counting_dictionary, own_generator, remembering_method]
+    "leak",
+    [
+        *(counting_closure, counting_iterator, counting_dictionary, own_generator, remembering_method),
+        *(buffer_by_task, buffer_in_a_class, buffer_in_a_default, object_that_writes_weights),
+        *(count_in_a_condition, count_that_skips, count_that_sets_a_rate),
+    ],
 )
-def test_state_that_runs_share_is_reported(leak):
-    with pytest.warns(match="changed state that all runs share"):
+def test_state_that_runs_share_is_refused(leak):
+    with pytest.raises(ValueError, match="state that all runs share"):
         to.train_orders(learner_for(**leak()), TASKS, ORDERS, n_jobs=1)
+
+
+class Meter:
+    def __init__(self):
+        self.values, self.total = [], 0
+
+    def record(self, value):
+        self.values.append(value)
+        self.total += value
+
+    def average(self):
+        return self.total / len(self.values)
+
+
+def test_code_that_only_logs_or_counts_trains_as_without():
+    calls, steps, counts, history, meter = 0, itertools.count(), {"hard": 0}, {}, Meter()
+    last = {"loss": 0.0}
+
+    def loss(logits, labels):
+        nonlocal calls
+        calls = calls + 1
+        value = F.cross_entropy(logits, labels)
+        counts[len(labels)] = counts.get(len(labels), 0) + 1
+        step = next(steps)
+        history.setdefault("loss", []).append((step, len(history), value.item()))
+        last["loss"] = 0.9 * last["loss"] + 0.1 * value.item()
+        meter.record(value.item())
+        LOG.append({"loss": value.item() if value > 0 else None, "labels": [int(y) for y in labels]})
+        counts["hard"] += 1 if value > 1 else 0
+        if calls % 3 == 0:
+            print(f"step {calls}: {last['loss']:.3f}")
+            logging.getLogger("training").info("%d calls", calls)
+        return value
+
+    run = to.train(learner_for(loss=loss), TASKS)
+    assert_same_weights(run.model, plain_loop(mlp(), TASKS)[-1])
+    assert calls == counts[N] == len(meter.values) == len(history["loss"]) == 8
 
 
 def test_batch_statistics_give_one_score_however_examples_are_sorted():
@@ -243,55 +437,6 @@ def test_batch_statistics_give_one_score_however_examples_are_sorted():
         for rows in (torch.arange(129), y.argsort(), torch.arange(129).flip(0))
     }
     assert len(scores) == 1 and scores.pop() > 0.7
-
-
-class Noisy(Dataset):
-    def __init__(self, split, draw):
-        self.split, self.draw = split, draw
-
-    def __len__(self):
-        return N
-
-    def __getitem__(self, index):
-        return self.split[0][index] + self.draw(), self.split[1][index]
-
-
-@pytest.mark.parametrize("draw", [random.random, np.random.random, lambda: torch.rand(())])
-def test_augmentation_is_fine_in_training_and_reported_in_validation(draw):
-    noisy = Noisy(TASKS[0].train, draw)
-    to.train(learner_for(), [to.Task("a", noisy, TASKS[0].val)])
-    with pytest.warns(match="val split, is read with random augmentation"):
-        to.train(learner_for(), [to.Task("a", TASKS[0].train, noisy)])
-
-
-def test_a_dataset_with_its_own_generator_is_reported():
-    with pytest.warns(match="other examples each time"):
-        to.train(learner_for(), [to.Task("a", Noisy(TASKS[0].train, random.Random(0).random), TASKS[0].val)])
-
-
-def folder(root, classes):
-    for name in classes:
-        (root / name).mkdir(parents=True)
-        for number in range(2):
-            Image.new("L", (2, 2), ord(name[0])).save(root / name / f"{number}.png")
-    return ImageFolder(root, lambda image: torch.tensor(np.array(image.convert("L")).flatten() / 255))
-
-
-def test_image_folders_that_number_a_class_differently_are_reported(tmp_path):
-    three, two = folder(tmp_path / "3", ["ant", "bee", "cat"]), folder(tmp_path / "2", ["bee", "cat"])
-    tasks = [to.Task("a", three, three), to.Task("b", two, two)]
-    with pytest.warns(match="'bee' is label 1 in task 'a' but 0 in 'b'"):
-        to.train(learner_for(), tasks)
-    to.train(learner_for(head="per-task"), tasks)
-
-
-def test_a_wide_shared_head_on_relabelled_tasks_is_reported():
-    x, y = torch.randn(80, 4), torch.arange(80) % 4
-    split = partial(to.split_tasks, ((x, y), (x, y)), classes=[[0, 1], [2, 3]])
-    with pytest.warns(match="relabel=False"):
-        to.train(learner_for(model=mlp(4)), split())
-    to.train(learner_for(model=mlp(4)), split(relabel=False))
-    to.train(learner_for(model=mlp(2)), split())
 
 
 LOG = []

@@ -80,6 +80,36 @@ def test_weights_and_curvature_agree_with_the_cpu(model, tasks):
     assert here == pytest.approx(on_cpu, rel=2e-3)
 
 
+def test_attention_repeats_exactly():
+    def model():
+        encoder = nn.TransformerEncoderLayer(64, 2, 64, batch_first=True)
+        return nn.Sequential(nn.Embedding(7, 64), encoder, nn.Linear(64, 3))
+
+    ids = torch.randint(7, (2, 1024 if DEVICE == "cuda" else 8))  # long texts are summed in parallel
+    tasks = [to.Task("a", *[(ids, ids % 3)] * 2)]
+    learner = to.Learner(model, steps=5, lr=0.1, problem="tokens", device=DEVICE)
+    tiny.assert_same_weights(*(to.train(learner, tasks).model for _ in range(2)), 0)
+
+
+def test_kept_states_share_frozen_weights_without_copy_on_write(monkeypatch):
+    """Apple's GPUs have none, and here no device has."""
+    monkeypatch.setattr("taskorder.training.sharing._COPY_ON_WRITE", ())
+    model = tiny.mlp().float()
+    model[0].requires_grad_(False)
+
+    def thaw_on_b(stage):
+        stage.model[0].requires_grad_(stage.task == "b")
+        stage.fit()
+
+    trainer = Trainer(tiny.learner_for(model=model, method=thaw_on_b, device=DEVICE), tiny.tasks_for())
+    start, kept = trainer.start(0), trainer.start(0).copy()
+    trainer.fit(kept, "a", 0)
+    assert kept.model[0].weight.data_ptr() == start.model[0].weight.data_ptr()
+    trainer.fit(kept, "b", 0)
+    assert torch.equal(start.model[0].weight.cpu(), model[0].weight)
+    assert not torch.equal(kept.model[0].weight.cpu(), model[0].weight)
+
+
 @needs_cuda
 def test_auto_picks_cuda_and_moves_the_data_once(tasks):
     trainer = Trainer(to.Learner(to.relu_net), tasks)

@@ -174,10 +174,155 @@ def test_an_encoder_trains_as_on_its_own_loss(hf, kind, problem):
 
 def test_a_masked_language_model_is_not_taken_for_a_causal_one(hf):
     collate = hf.DataCollatorWithPadding(tokenizer(hf))
-    with pytest.warns(match="isn't causal"):
+    with pytest.raises(ValueError, match="isn't causal"):
         to.train(
             short(built(hf, "BertForMaskedLM"), problem="language", collate=collate), texts(hf, "causal")
         )
+
+
+def whole(hf, kind):
+    """A split as one padded batch, with the padding's labels at −100."""
+    rows = table(hf, kind, 0).remove_columns("text").to_list()
+    if kind == "causal":
+        rows = [row | {"labels": row["input_ids"]} for row in rows]
+    collator = hf.DataCollatorWithPadding if kind == "classes" else hf.DataCollatorForSeq2Seq
+    return dict(collator(tokenizer(hf))(rows))
+
+
+def trained_by_its_loss(model, batch, steps=2):
+    model = copy.deepcopy(model).train()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        model(**batch).loss.backward()
+        optimizer.step()
+    return model.eval()
+
+
+def experts(hf, name="Mixtral", **options):
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    usual = {"num_key_value_heads": 2, "num_experts_per_tok": 2, "output_router_logits": True}
+    config = getattr(hf, f"{name}Config")(vocab_size=12, initializer_range=0.5, **sizes, **usual | options)
+    torch.manual_seed(0)
+    return getattr(hf, f"{name}ForCausalLM")(config)
+
+
+@pytest.mark.parametrize("name", ["Mixtral", "Olmoe"])
+def test_experts_train_with_their_routers_loss_and_are_scored_without(hf, name):
+    model, batch = (
+        experts(hf, name, router_aux_loss_coef=0.3, pad_token_id=0, eos_token_id=1),
+        whole(hf, "causal"),
+    )
+    tasks = [to.Task(name, batch, batch) for name in "ab"]
+    plain = trained_by_its_loss(model, batch, 4)
+    for method in (None, to.Replay(SIZE), to.EWC(0, 2)):
+        run = to.train(short(model, problem="language", method=method), tasks)
+        assert_same_weights(run.model, plain, 1e-4)
+    assert run.average == pytest.approx(plain(**batch, output_router_logits=False).loss.item(), 1e-4)
+
+
+@pytest.mark.parametrize("kind", ["causal", "seq2seq", "classes"])
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [
+        ("PromptTuning", {"num_virtual_tokens": 3}),
+        ("PrefixTuning", {"num_virtual_tokens": 3}),
+        ("PromptEncoder", {"num_virtual_tokens": 3, "encoder_hidden_size": 4}),
+        ("AdaLora", {"total_step": 9, "init_r": 2, "target_r": 1}),
+        ("IA3", {}),
+        ("Lora", {"r": 2, "use_dora": True}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:::peft")
+def test_a_method_of_peft_trains_as_on_its_own_loss(hf, method, options, kind):
+    import peft
+
+    name, task_type = {
+        "causal": ("GPT2LMHeadModel", "CAUSAL_LM"),
+        "seq2seq": ("T5ForConditionalGeneration", "SEQ_2_SEQ_LM"),
+        "classes": ("BertForSequenceClassification", "SEQ_CLS"),
+    }[kind]
+    config = getattr(peft, f"{method}Config")(task_type=task_type, **options)
+    model, batch = peft.get_peft_model(built(hf, name), config), whole(hf, kind)
+    problem = "classification" if kind == "classes" else "language"
+    run = to.train(short(model, problem=problem), [to.Task("a", batch, batch)])
+    plain = trained_by_its_loss(model, batch)
+    assert_same_weights(run.model, plain, 1e-4)
+    if problem == "language" and method != "AdaLora":
+        assert run.average == pytest.approx(plain(**batch).loss.item(), 1e-4)
+
+
+def test_a_loss_for_another_problem_is_left_aside(hf):
+    """Transformers takes one logit for a regression."""
+    batch = whole(hf, "classes")
+    tasks = [to.Task("a", *[batch | {"labels": batch["labels"] % 2}] * 2)]
+    learner = short(built(hf, "BertForSequenceClassification", num_labels=1))
+    stated = learner.replace(loss=F.binary_cross_entropy_with_logits)
+    assert_same_weights(to.train(learner, tasks).model, to.train(stated, tasks).model, 0)
+
+
+@pytest.mark.parametrize("options", [{}, {"return_flash_attn_kwargs": True, "return_seq_idx": True}])
+def test_packed_texts_train_as_each_does_alone(hf, options):
+    model, tasks = built(hf, "GPT2LMHeadModel"), texts(hf, "causal")
+    learner = short(model, problem="language", collate=hf.DataCollatorWithFlattening(**options), accumulate=2)
+    run, plain = to.train(learner, tasks), trained_alone(model, tasks, "causal")
+    assert_same_weights(run.model, plain, 1e-4)
+    assert run.scores.loc["b", "a"] == pytest.approx(own_loss(plain, tasks[0].val, "causal").item(), 1e-4)
+
+
+@pytest.mark.parametrize("has_mask", [True, False])
+@pytest.mark.parametrize("padding", [0, 1], ids=["its own token", "the end token"])
+@pytest.mark.parametrize("kind", ["causal", "seq2seq"])
+def test_padding_that_is_labelled_as_itself_does_not_count(hf, kind, padding, has_mask):
+    model = built(hf, "GPT2LMHeadModel" if kind == "causal" else "T5ForConditionalGeneration")
+    model.config.pad_token_id = padding
+    sources = [[5, 6, 1], [7, 1], [3, 4, 8, 9, 1]]
+    targets = sources if kind == "causal" else [[4, 3, 8, 1], [9, 5, 1], [6, 1]]
+    rows = [{"input_ids": source, "labels": target} for source, target in zip(sources, targets, strict=True)]
+    batch = {
+        key: torch.tensor([row[key] + [padding] * (7 - len(row[key])) for row in rows]) for key in rows[0]
+    }
+    if has_mask or kind == "seq2seq":
+        batch["attention_mask"] = (torch.arange(7) < torch.tensor([[3], [2], [5]])).long()
+    run = to.train(short(model, problem="language"), [to.Task("a", batch, batch)])
+    assert run.average == pytest.approx(own_loss(run.model, rows, kind).item(), 1e-4)
+
+
+def test_tags_under_the_mask_do_not_count(hf):
+    model, batch = built(hf, "BertForTokenClassification"), whole(hf, "tokens")
+    padded = batch | {"labels": batch["labels"].masked_fill(batch["attention_mask"] == 0, 0)}
+    run = to.train(short(model, problem="tokens"), [to.Task("a", padded, padded)])
+    plain = trained_by_its_loss(model, batch)
+    assert_same_weights(run.model, plain, 1e-4)
+    assert (
+        run.average
+        == (plain(**batch).logits.argmax(2) == batch["labels"])[batch["labels"] >= 0].double().mean()
+    )
+
+
+def test_a_decoder_that_is_given_its_targets_unshifted_is_refused(hf):
+    batch = whole(hf, "seq2seq")
+    batch["decoder_input_ids"] = batch["labels"].clamp(min=0)
+    with pytest.raises(ValueError, match="shift a decoder's inputs"):
+        to.train(
+            short(built(hf, "T5ForConditionalGeneration"), problem="language"), [to.Task("a", batch, batch)]
+        )
+
+
+def test_a_frozen_base_stays_in_bfloat16_under_a_head_for_each_task(hf):
+    learner = adapter(hf, "classes", method=to.Replay(4))
+    half = with_lora(built(hf, "BertForSequenceClassification").bfloat16(), "SEQ_CLS")
+    runs = [to.train(each, texts(hf, "classes")) for each in (learner.replace(model=half), learner)]
+    for weight in runs[0].model.parameters():
+        assert weight.dtype == (torch.float32 if weight.requires_grad else torch.bfloat16)
+    assert runs[0].average == pytest.approx(runs[1].average, 0.05)
+
+
+def test_a_masking_collator_with_a_seed_gives_the_same_run_twice(hf):
+    collate = hf.DataCollatorForLanguageModeling(tokenizer(hf), mlm_probability=0.5, seed=3)
+    learner = short(built(hf, "BertForMaskedLM"), problem="tokens", collate=collate)
+    assert_same_weights(*(to.train(learner, texts(hf, "causal")).model for _ in range(2)), 0)
+    assert collate.generator is None
 
 
 def test_ragged_texts_without_a_collator_are_refused_with_the_fix(hf):
@@ -309,7 +454,7 @@ def test_a_stage_can_be_handed_to_a_hugging_face_trainer(hf, tmp_path):
     assert_same_weights(theirs.model, ours.model, 1e-5)
 
 
-def test_lightnings_steps_are_said_to_be_ignored_unless_a_method_runs_them():
+def test_a_lightning_module_is_refused_unless_its_training_is_stated():
     lightning = pytest.importorskip("lightning")
 
     class Module(lightning.LightningModule):
@@ -335,8 +480,13 @@ def test_lightnings_steps_are_said_to_be_ignored_unless_a_method_runs_them():
             trainer.fit(stage.model, torch.utils.data.DataLoader(stage.dataset, N))
 
     tasks = tasks_for()
-    with pytest.warns(match="training_step"):
-        to.train(learner_for(model=Module()), tasks)
+    for call, settings in [(to.train, {}), (to.train, {"method": to.Replay(2)}), (to.train_jointly, {})]:
+        with pytest.raises(ValueError, match="own training_step"):
+            call(learner_for(model=Module(), **settings), tasks)
+    stated = learner_for(model=Module(), loss=lambda z, y: 2 * F.cross_entropy(z, y))
+    with pytest.raises(ValueError, match="own configure_optimizers"):
+        to.train(stated.replace(lr=0.1), tasks)
+    assert_same_weights(to.train(stated, tasks).model.net, plain_loop(mlp(), tasks, lr=0.6)[-1])
     learner = learner_for(model=Module(), method=method)
     run = to.train(learner, tasks)
     assert_same_weights(run.model.net, plain_loop(mlp(), tasks, lr=0.6)[-1])

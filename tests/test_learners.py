@@ -121,14 +121,13 @@ def test_a_metric_sees_the_whole_split(tasks):
     assert run.accuracy.loc["G2", "G0"] == recall(run.model(tasks[0].val[0]), tasks[0].val[1])
 
 
-@pytest.mark.filterwarnings("ignore:The frozen BatchNorm")
 @pytest.mark.parametrize("freeze", ["weights", "statistics"])
 def test_frozen_parts_stay_frozen(freeze, tasks):
     model = to.relu_net()
     model[1].requires_grad_(False) if freeze == "weights" else model[1].eval()
     norm = to.train(to.Learner(model, steps=3, device="cpu"), tasks).model[1]
     assert torch.equal(norm.weight, model[1].weight) == (freeze == "weights")
-    assert torch.equal(norm.running_mean, model[1].running_mean) == (freeze == "statistics")
+    assert torch.equal(norm.running_mean, model[1].running_mean)
 
 
 class SlowingDown:

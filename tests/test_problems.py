@@ -178,11 +178,46 @@ def test_targets_of_another_problem_are_refused(data, problem, message):
         to.train(to.Learner(model, steps=1, problem=problem), tasks_for(data))
 
 
-def test_a_language_model_that_sees_the_next_token_is_reported():
+def test_a_language_model_that_sees_the_next_token_is_refused():
     encoder = nn.TransformerEncoderLayer(4, 1, 8, batch_first=True)
     model = nn.Sequential(nn.Embedding(7, 4), encoder, nn.Linear(4, 7))
-    with pytest.warns(match="isn't causal"):
+    with pytest.raises(ValueError, match="isn't causal"):
         to.train(learner_for("language", model=model), tasks_for("language"))
+
+
+class LearnsToLook(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.tokens, self.gate = nn.Embedding(7, 7), nn.Parameter(torch.zeros(()))
+
+    def forward(self, ids):
+        return self.tokens(ids) + self.gate * F.one_hot(ids.roll(-1, 1), 7)
+
+
+def test_a_model_that_only_learns_to_see_the_next_token_is_refused():
+    with pytest.raises(ValueError, match="isn't causal"):
+        to.train(learner_for("language", model=LearnsToLook()), tasks_for("language"))
+
+
+def test_token_labels_that_are_the_inputs_are_refused():
+    with pytest.raises(ValueError, match="sees its targets"):
+        to.train(learner_for("tokens", model=tagger(7)), tasks_for("language"))
+
+
+@pytest.mark.parametrize("known_by", ["padding_idx", "ignore_index"])
+@pytest.mark.parametrize("problem", ["tokens", "language"])
+def test_padding_with_an_ordinary_label_does_not_count(problem, known_by):
+    ids, labels = tasks_for(problem)[0].train
+    ids = ids.clamp(min=1).masked_fill(labels == -100, 0)
+    labels = (ids if problem == "language" else ids % 2 + 1).masked_fill(ids == 0, -100)
+    model = tagger(7)
+    model[0].padding_idx = 0 if known_by == "padding_idx" else None
+    loss = nn.CrossEntropyLoss(ignore_index=0) if known_by == "ignore_index" else None
+    padded = ids, labels.clamp(min=0)
+    run = to.train(learner_for(problem, model=model, loss=loss), [to.Task("a", padded, padded)])
+    plain = plain_loop(model, [to.Task("a", (ids, labels), (ids, labels))], PLAIN[problem][0])[0]
+    assert_same_weights(run.model, plain)
+    assert run.average == pytest.approx(PLAIN[problem][1](plain(ids), labels).item())
 
 
 def images(name, side):

@@ -8,11 +8,14 @@ __all__ = ['LABEL_KEYS', 'is_table', 'read_items', 'some_items', 'without_text',
 
 # %% ../../nbs/data/collation.ipynb #b27745ab
 from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset, Subset, default_collate
 
 from .tensors import Inputs, Pair, as_inputs, as_tensor, map_pair
@@ -92,16 +95,37 @@ def _default_batch(items: list[Any], where: str) -> tuple[Inputs, Tensor | None]
     return stacked, as_tensor([tensor.tolist() for tensor in tensors], where)
 
 
+def _unpacked(batch: Any, items: list[Any]) -> Any:
+    "`batch` with a padded row for each item, if it has them end to end in one row."
+    if not all(isinstance(each, Mapping) and "input_ids" in each for each in (batch, items[0])):
+        return batch
+    if len(batch["input_ids"]) != 1 or (len(items) == 1 and not {"seq_idx", "cu_seq_lens_q"} & batch.keys()):
+        return batch
+    lengths = [len(item["input_ids"]) for item in items]
+    rows = {key: as_tensor(row, key)[0] for key, row in batch.items() if np.shape(row) == (1, sum(lengths))}
+    if "labels" not in rows:
+        return batch
+    rows.pop("seq_idx", None)
+    rows["attention_mask"] = torch.ones_like(rows["input_ids"])
+    return {
+        key: pad_sequence(list(row.split(lengths)), True, -100 if key == "labels" else 0)
+        for key, row in rows.items()
+    }
+
+
 def batch_of(items: list[Any], collate: Callable | None, where: str) -> tuple[Inputs, Tensor | None]:
     "The inputs and labels of these items, as tensors."
     if collate is None:
         return _default_batch(items, where)
+    if hasattr(collate, "create_rng"):  # transformers' masking, whose own generator would outlive the run
+        collate = copy(collate)
+        vars(collate).update(seed=None, generator=None)
     try:
         batch = collate(items)
     except (ValueError, TypeError, RuntimeError, KeyError, AttributeError) as error:
         found = f" Its items have the keys {list(items[0])}." if isinstance(items[0], Mapping) else ""
         raise ValueError(f"{where} has items that collate= can't batch: {error!r}.{found}") from error
-    inputs, labels = inputs_and_label(batch, f"{where} after collate=,")
+    inputs, labels = inputs_and_label(_unpacked(batch, items), f"{where} after collate=,")
     if labels is not None and as_tensor(labels, where).shape[:1] != (len(items),):
         raise ValueError(
             f"{where} after collate=, has labels of shape {tuple(np.shape(labels))} for {len(items)} items. "

@@ -59,7 +59,7 @@ def setup_key(trainer: training.Trainer) -> str:
         settings["kernels"] = "deterministic"
     if not trainer.score_untrained:
         settings["score_untrained"] = False
-    settings |= trainer.ambient.unusual()
+    settings |= trainer.ambient.unusual() | dict.fromkeys(trainer.traits, True)
     is_vouched = trainer.learner.key is not None
     digests = {
         name: fingerprint(value, f"the learner's {name}", is_vouched=is_vouched)

@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 from torch import backends
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 # %% ../../nbs/training/ambient.ipynb #b08dd3ba
 @dataclass(frozen=True)
@@ -72,6 +73,8 @@ def exact_cuda() -> Iterator[None]:
         if not torch.are_deterministic_algorithms_enabled():
             restore.callback(torch.use_deterministic_algorithms, False)
             torch.use_deterministic_algorithms(True, warn_only=True)
+        if torch.is_deterministic_algorithms_warn_only_enabled():
+            restore.enter_context(sdpa_kernel(SDPBackend.MATH))
         for flag, value in [("deterministic", True), ("benchmark", False)]:
             restore.callback(setattr, cudnn, flag, getattr(cudnn, flag))
             setattr(cudnn, flag, value)
@@ -91,6 +94,7 @@ class Ambient:
         self._values = {name: setting.read() for name, setting in _SETTINGS.items()}
         is_cast = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
         self._autocast = torch.get_autocast_dtype(kind) if is_cast else None
+        self.is_strict = torch.get_deterministic_debug_mode() == 2  # torch's number for "error"
 
     def unusual(self) -> dict[str, Any]:
         "Those that change a run on this device. A hook counts without the number that it was registered under."
@@ -113,5 +117,8 @@ class Ambient:
             if self._autocast:  # its cache would go on serving the weights of the first step
                 restore.enter_context(torch.autocast(self._kind, self._autocast, cache_enabled=False))
             if self._kind == "cuda":
+                mode = torch.get_deterministic_debug_mode()
+                restore.callback(torch.set_deterministic_debug_mode, mode)
+                torch.set_deterministic_debug_mode("error" if self.is_strict else "warn")
                 restore.enter_context(exact_cuda())
             yield

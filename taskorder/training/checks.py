@@ -14,11 +14,12 @@ import torch
 from torch import Tensor
 
 from ..data.examples import Examples
-from ..data.tensors import Pair, has_rows, input_shape, input_tensors, rows_of
+from ..data.tensors import Inputs, Pair, has_rows, input_shape, input_tensors, rows_of
 from .heads import check_head
 from .layout import first_and_last, tried
 from .learner import Learner
 from .placement import TaskData
+from .problems import IGNORED, Tokens, token_ids
 from .state import State
 
 # %% ../../nbs/training/checks.ipynb #d640fe60
@@ -41,7 +42,7 @@ def _check_outputs(learner: Learner, state: State, outputs: Tensor) -> None:
     is_all_own = learner.loss is not None and learner.metric is not None
     if activation and not is_all_own and state.criterion.problem._misread(activation, width):
         raise ValueError(
-            f"The model ends in a {activation}, but its output is read as a logit, by its sign. Remove that step, "
+            f"The model ends in a {activation}, but its output is read as a logit. Remove that step, "
             "and any loss= that expects probabilities."
         )
     if state.heads and state.model.get_submodule(state.head_layer).out_features not in (
@@ -53,6 +54,16 @@ def _check_outputs(learner: Learner, state: State, outputs: Tensor) -> None:
         )
 
 # %% ../../nbs/training/checks.ipynb #857583b5
+_FEW_TOKENS = 8  # may all be unmasked by chance, since masking leaves a tenth as they are
+
+
+def _are_inputs(inputs: Inputs, targets: Tensor) -> bool:
+    ids = token_ids(inputs)
+    if ids is None or ids.shape != targets.shape or (isinstance(inputs, dict) and "perm_mask" in inputs):
+        return False  # XLNet hides its targets by that mask
+    return bool(((ids == targets) | (targets == IGNORED)).all())
+
+
 @dataclass
 class _Survey:
     "What the splits have shown so far."
@@ -87,6 +98,7 @@ class _Survey:
         largest = first_and_last(examples)
         shape = self.output_shape(task, largest, examples.where)
         shapes, count = set(), 0
+        is_copying = type(problem) is Tokens
         for inputs, targets in examples.chunks(max(4 * self.learner.batch_size, 64)):
             floats = [tensor for tensor in input_tensors(inputs) if tensor.is_floating_point()]
             # The sum is a quick first look; it can overflow, so it doesn't decide.
@@ -98,11 +110,17 @@ class _Survey:
                 raise ValueError(f"{examples.where} {misfit}")
             shapes.add(repr(input_shape(inputs)))
             count += problem.count(targets)
+            is_copying = is_copying and _are_inputs(inputs, targets)
             largest = max(
                 largest, (inputs, targets), key=lambda pair: input_tensors(pair[0])[0].numel() / len(pair[1])
             )
         if count == 0:
             raise ValueError(f"{examples.where} has nothing to predict: all of its labels are −100.")
+        if is_copying and count > _FEW_TOKENS:
+            raise ValueError(
+                f"{examples.where} has labels that are its input's own tokens, so the model sees its targets. For a "
+                "causal model use problem='language'. For a masked one, mask the inputs."
+            )
         self.output_shape(task, largest, examples.where)
         return shapes
 

@@ -7,6 +7,7 @@ __all__ = ['diverged', 'train_stage']
 
 # %% ../../nbs/training/fitting.ipynb #80944cfb
 import math
+from contextlib import ExitStack
 
 import torch
 from torch import Tensor
@@ -14,7 +15,9 @@ from torch import Tensor
 from ..data.examples import Examples
 from ..data.isolation import derive_rng, derive_seed
 from .batches import batches, step_count
+from .cautions import refuse_own_training
 from .learner import Learner
+from .modes import hold_frozen
 from .optimizers import highest_rate
 from .placement import TaskData
 from .sharing import share_again, unchanged
@@ -39,12 +42,17 @@ def _fit(learner: Learner, state: State, examples: Examples, task: str, seed: in
     "Train, and say whether there may have been a gradient."
     rng = derive_rng(seed, "batches", task)
     gradients = []
+    hooks = ExitStack()
 
     def run_steps(objective: Objective | None) -> None:
+        refuse_own_training(learner, state, objective is not None)
+        hooks.close()  # these steps set the modes themselves, and hooks would rule out the fast paths
         outcome = take_steps(learner, state, examples, batches(learner, len(examples), rng), objective)
         if outcome.diverged_at:
             raise diverged(task, outcome.diverged_at)
         gradients.append(outcome.had_gradient)
+        if state.method is not None:
+            hold_frozen(state.model, hooks)
 
     if state.method is None:
         run_steps(None)
@@ -53,7 +61,10 @@ def _fit(learner: Learner, state: State, examples: Examples, task: str, seed: in
         stage = Stage(
             task, state, learner, examples, rng, run_steps, seed=derive_seed(seed, "stage", task) % 2**32
         )
-        if state.method(stage) is not None:
+        with hooks:
+            hold_frozen(state.model, hooks)
+            returned = state.method(stage)
+        if returned is not None:
             raise TypeError(
                 "A method must train stage.model in place and return nothing. Keep state in stage.memory."
             )

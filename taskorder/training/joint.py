@@ -21,6 +21,7 @@ from ..data.isolation import derive_rng
 from ..data.tasks import Task
 from ..data.tensors import Pair
 from .batches import batches
+from .cautions import refuse_own_training
 from .fitting import diverged
 from .learner import Learner
 from .mixing import loss_through
@@ -82,7 +83,11 @@ def _fit_jointly(trainer: Trainer, state: State, seed: int, progress: bool) -> N
         bar.update()
         return loss_through(learner, state, [state.heads.get(task) for task in tasks], parts)
 
-    with trainer.isolated(seed, "fit jointly"), progress_bar(len(plan), "training", "step", progress) as bar:
+    refuse_own_training(learner, state)
+    with (
+        trainer.training(state, seed, "fit jointly"),
+        progress_bar(len(plan), "training", "step", progress) as bar,
+    ):
         outcome = autograd_fit(learner, _with_every_head(state), mixture, plan, objective)
     if outcome.diverged_at:
         raise diverged(", ".join(trainer.names), outcome.diverged_at)

@@ -6,15 +6,18 @@
 __all__ = ['mixed_loss', 'loss_through']
 
 # %% ../../nbs/training/mixing.ipynb #61dffafb
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
-from ..data.tensors import Inputs, Pair, input_shape, joined
+from ..data.tensors import Pair, input_shape, joined
+from .criterion import parts_of
 from .heads import Head, through_head
 from .learner import Learner
 from .problems import IGNORED
@@ -30,19 +33,15 @@ def _redo_head(
     return torch.cat([own if head is None else through_head(head, features) for head, features, own in parts])
 
 
-def _outputs(
-    learner: Learner,
-    state: State,
-    heads: list[Head | None],
-    sizes: list[int] | None,
-    inputs: Inputs,
-    targets: Tensor,
+def _through(
+    state: State, compute: Callable, heads: list[Head | None], sizes: list[int] | None, *batch: Any
 ) -> Tensor:
+    "`compute(*batch)`, with each part of the batch going through its head."
     with ExitStack() as hooks:
         if any(heads):
-            hook = partial(_redo_head, heads, sizes or [len(targets)])
+            hook = partial(_redo_head, heads, sizes or [len(batch[1])])
             hooks.enter_context(state.model.get_submodule(state.head_layer).register_forward_hook(hook))
-        return state.criterion.outputs(state.model, inputs, targets, learner.precision)
+        return compute(*batch)
 
 
 def _can_join(learner: Learner, parts: list[Pair]) -> bool:
@@ -66,13 +65,27 @@ def mixed_loss(learner: Learner, state: State, batch: Pair, others: Mapping[str,
 
 def loss_through(learner: Learner, state: State, heads: list[Head | None], parts: list[Pair]) -> Tensor:
     "The mean loss over these `parts`, each through its head."
-    if _can_join(learner, parts):
-        inputs, targets = joined(parts)
-        sizes = [len(part[1]) for part in parts]
-        return state.criterion.loss(_outputs(learner, state, heads, sizes, inputs, targets), targets)
     criterion = state.criterion
+
+    def loss_on(*batch: Any) -> Tensor:
+        return criterion.loss_on(state.model, batch, learner.precision)
+
+    if _can_join(learner, parts):
+        return _through(state, loss_on, heads, [len(part[1]) for part in parts], *joined(parts))
+    if criterion.asks_model:
+        passes = [
+            (h, each)
+            for h, part in zip(heads, parts, strict=True)
+            for each in parts_of(part, learner.accumulate)
+        ]
+        run = partial(checkpoint, _through, use_reentrant=False) if learner.accumulate > 1 else _through
+        weighed = zip(passes, criterion.weighed([each for _, each in passes]), strict=True)
+        return torch.stack(
+            [share * run(state, loss_on, [h], None, *each) for (h, each), (_, share) in weighed]
+        ).sum()
+    compute = partial(criterion.outputs, state.model, precision=learner.precision)
     results = [
-        (outputs_in_parts(learner, partial(_outputs, learner, state, [head], None), part), part[1])
+        (outputs_in_parts(learner, partial(_through, state, compute, [head], None), part), part[1])
         for head, part in zip(heads, parts, strict=True)
     ]
     if criterion.own_loss is not None or not criterion.is_built_in:

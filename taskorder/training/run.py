@@ -24,6 +24,7 @@ from ..data.tasks import Task, checked_order
 from .learner import Learner
 from .problems import Language
 from .result import HasModel
+from .sharing import own_constants
 from .state import State
 from .trainer import Trainer
 
@@ -150,6 +151,7 @@ def finished_run(
     initial = pd.Series(stages[0], name="initial_accuracy")[list(order)]
     examples = pd.DataFrame({role: trainer.data.sizes(role) for role in ("train", "val")}, index=list(order))
     scores = trainer.scale.mark(accuracy_table(order, stages[1:]))
+    own_constants(state.model)
     return Run(order, seed, scores, initial, state.model, examples, state)
 
 

@@ -14,6 +14,7 @@ from torch import nn
 
 from .criterion import Criterion
 from .heads import Head, head_of, put_head
+from .modes import frozen_statistics
 from .modules import copy_module, gradient_hooks, with_flat_rnns, with_gradient_hooks
 from .sharing import Constants
 
@@ -60,8 +61,9 @@ class State:
     def training_mode(self, model: nn.Module) -> None:
         "Switch to training, but for the parts that stay in evaluation mode."
         model.train()
+        frozen = set(frozen_statistics(model))  # a method may have frozen more
         for name, module in model.named_modules():
-            if name in self.kept_in_eval:
+            if name in self.kept_in_eval or module in frozen:
                 module.training = False
 
     def load_head(self, model: nn.Module, name: str) -> None:

@@ -63,7 +63,9 @@ def _losses(learner: Learner, state: State, objective: Objective | None, batch: 
     criterion = state.criterion
     if objective:
         yield objective(*batch)
-    elif learner.accumulate == 1 or criterion.own_loss is not None or not criterion.is_built_in:
+    elif learner.accumulate == 1:
+        yield criterion.loss_on(state.model, batch, learner.precision)
+    elif criterion.own_loss is not None or not criterion.is_built_in:
         compute = partial(criterion.outputs, state.model, precision=learner.precision)
         yield criterion.loss(outputs_in_parts(learner, compute, batch), batch[1])
     else:

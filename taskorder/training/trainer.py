@@ -10,9 +10,14 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from copy import copy
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
+import torch
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
 
 from ..base.arguments import whole_number
 from ..data.image_cache import with_images_held
@@ -20,17 +25,20 @@ from ..data.isolation import derive_seed, isolated
 from ..data.tasks import Task
 from .ambient import Ambient
 from .batches import example_count, step_count
+from .cautions import has_own_loss, refuse_peeking
 from .criterion import own_copy
 from .fitting import diverged, train_stage
 from .fused import can_fuse, fused_logits
-from .layout import settle_layout
-from .leaks import LeakWatch, model_code
+from .layout import first_and_last, settle_layout
+from .leaks import mentions, model_code, without_leaks
 from .learner import Learner
+from .modes import NormLayer, frozen_statistics
 from .modules import copy_module
 from .placement import TaskData
+from .problems import Tokens
 from .scoring import chunk_size, score
 from .settings import scale_of
-from .sharing import Constants, constants, lazy_copy, share_again
+from .sharing import Constants, constants, own_constants, share_again, shared
 from .start import add_heads, bare_state, check_start
 from .state import State
 from .steps import working_copy
@@ -92,12 +100,41 @@ def check_learner(learner: object) -> None:
             f"learner must be a Learner, not a {type(learner).__name__}. Wrap the model: Learner(model)."
         )
 
-# %% ../../nbs/training/trainer.ipynb #6a51d6fc
-def _training_watch(learner: Learner, state: State) -> LeakWatch:
-    "A watch on all the user's code that a stage runs."
-    settings = ["loss", "problem", "method", "optimizer", "schedule", "collate"]
-    watched = {name: getattr(learner, name) for name in settings}
-    return LeakWatch(watched | {"model": model_code(state.model)})
+# %% ../../nbs/training/trainer.ipynb #f8131679
+class _Functions(TorchFunctionMode):
+    "Notes the torch functions that are called."
+
+    def __init__(self) -> None:
+        self.called: set[Any] = set()
+
+    def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        self.called.add(func)
+        return func(*args, **kwargs or {})
+
+
+@torch.no_grad()
+def _attends(data: TaskData, state: State) -> bool:
+    batch = first_and_last(data.examples(data.names[0], "train", state.model))
+    model = copy_module(state.model)
+    with _Functions() as functions:
+        state.criterion.outputs(model, *batch)
+    return bool(functions.called & {F.scaled_dot_product_attention, F.multi_head_attention_forward})
+
+
+def _traits(trainer: "Trainer", state: State) -> Iterator[str]:
+    "What decides a run's numbers, and shows in none of the settings, the data and the model."
+    learner, data, problem = trainer.learner, trainer.data, state.criterion.problem
+    if has_own_loss(learner, data, state):
+        yield "the model's own loss"
+    held = [split.tensors for split in data.splits.values() if split.tensors]
+    if isinstance(problem, Tokens) and any((problem._unpadded(*pair) != pair[1]).any() for pair in held):
+        yield "padding left out"
+    if learner.method and any(isinstance(layer, NormLayer) for layer in state.model.modules()):
+        may_thaw = any(True for _ in frozen_statistics(state.model)) and mentions(learner.method, "model")
+        if may_thaw or mentions(learner.method, "requires_grad", "requires_grad_"):
+            yield "frozen statistics held"
+    if data.device.type == "cuda" and not trainer.ambient.is_strict and _attends(data, state):
+        yield "plain attention"
 
 # %% ../../nbs/training/trainer.ipynb #e1f6eded
 class Trainer:
@@ -122,6 +159,7 @@ class Trainer:
         self.score_untrained = score_untrained
         self.names = self.data.names
         self.ambient = Ambient(self.data.device.type)
+        self.traits: tuple[str, ...] = ()  # found at the first start
         self._constants: Constants | None = None  # of the first start, once it has been checked
 
     def with_learner(self, learner: Learner) -> "Trainer":
@@ -162,18 +200,29 @@ class Trainer:
                 add_heads(learner, data, state, seed)
             if self._constants is None:
                 check_start(learner, data, state)
+                self.traits = tuple(_traits(self, state))
+            state.criterion = replace(state.criterion, asks_model="the model's own loss" in self.traits)
             share_again(state.model, self._constants or {})
-            state.constants = {name: lazy_copy(tensor) for name, tensor in constants(state.model).items()}
+            state.constants = {name: shared(tensor) for name, tensor in constants(state.model).items()}
         self._constants = state.constants if self._constants is None else self._constants
         return state
 
+    @contextmanager
+    def training(self, state: State, seed: int, *purpose: str) -> Iterator[None]:
+        "The context in which `state` is trained. It refuses code that leaks, and a model that learns to peek."
+        settings = ["loss", "problem", "method", "optimizer", "schedule", "collate"]
+        watched = {name: getattr(self.learner, name) for name in settings}
+        own_constants(state.model)
+        with self.isolated(seed, *purpose):
+            with without_leaks(watched | {"model": model_code(state.model)}):
+                yield
+            refuse_peeking(self.data, state, self.names[0])
+
     def fit(self, state: State, task: str, seed: int) -> None:
         "Train `state` on one task, in place."
-        watch = _training_watch(self.learner, state)
-        with self.isolated(seed, "fit", task):
+        with self.training(state, seed, "fit", task):
             state.load_head(state.model, task)
             train_stage(self.learner, self.data, state, task, seed)
-        state.caution(*watch.cautions())
         state.save_head(task)
         state.trained += (task,)
 
@@ -182,9 +231,7 @@ class Trainer:
     ) -> dict[str, float]:
         "Each task's validation score, or that of the tasks and rows in `only`."
         metric = self.learner.metric
-        watch = LeakWatch({"metric": getattr(metric, "function", metric)})
+        watched = {"metric": getattr(metric, "function", metric)}
         wanted = self.data.scored if self.score_untrained else state.trained
-        with self.isolated(seed, "evaluate"):
-            scores = _scores(self, state, seed, only or dict.fromkeys(wanted))
-        state.caution(*watch.cautions())
-        return scores
+        with self.isolated(seed, "evaluate"), without_leaks(watched):
+            return _scores(self, state, seed, only or dict.fromkeys(wanted))
