@@ -238,6 +238,27 @@ def test_a_frozen_layer_stays_in_half_precision(dtype, trained, tmp_path):
     torch.testing.assert_close(run.model.float()(x.float()), wide(x.float()), rtol=0.02, atol=0.02)
 
 
+class Prompted(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.prompt, self.body = nn.Parameter(torch.zeros(4)), mlp().requires_grad_(False)
+
+    def forward(self, x):
+        return self.body(x + self.prompt)
+
+
+def test_a_trained_weight_around_a_frozen_body_is_widened_alone(stop_after, tmp_path):
+    learner = learner_for(model=Prompted().bfloat16())
+    run = to.train(learner, TASKS)
+    assert_same_weights(run.model.body, learner.model.body, 0)
+    exact = plain_loop(copy.deepcopy(learner.model).double(), TASKS)[-1]
+    torch.testing.assert_close(run.model.prompt, exact.prompt.float(), rtol=0.05, atol=1e-3)
+    study = partial(to.train_orders, learner, TASKS, ORDERS[:1], store=tmp_path)
+    with stop_after(1):
+        study(n_jobs=1)
+    assert study(executor=Wire()).accuracy[0].to_numpy().tolist() == run.scores.to_numpy().tolist()
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_half_precision_weights_train_in_float32(dtype):
     half = mlp().to(dtype)

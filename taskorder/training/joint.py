@@ -29,7 +29,7 @@ from .optimizers import highest_rate
 from .result import FinalModel
 from .state import State
 from .steps import autograd_fit
-from .trainer import Trainer
+from .trainer import Trainer, guarded
 
 # %% ../../nbs/training/joint.ipynb #d54d796d
 @dataclass(frozen=True)
@@ -85,7 +85,8 @@ def _fit_jointly(trainer: Trainer, state: State, seed: int, progress: bool) -> N
 
     refuse_own_training(learner, state)
     with (
-        trainer.training(state, seed, "fit jointly"),
+        trainer.isolated(seed, "fit jointly"),
+        guarded(trainer, state),
         progress_bar(len(plan), "training", "step", progress) as bar,
     ):
         outcome = autograd_fit(learner, _with_every_head(state), mixture, plan, objective)

@@ -93,7 +93,8 @@ def _statement(steps: _Steps, code: CodeType) -> _Statement:
     names = set(_loaded(steps))
     calls = list(_calls(steps))
     called = calls[-1][0][-1].lstrip(".") if calls and last.opname == "POP_TOP" else ""
-    if any(step.opname.startswith("UNPACK") for step in steps) or (steps[-2:][0].opname == "COPY"):
+    operations = [step.opname for step in steps]
+    if "COPY" in operations[-2:] or {"UNPACK_SEQUENCE", "UNPACK_EX"} & set(operations):
         return _read_anyhow(steps, code)  # it stores in several places
     if called.startswith(_REPORTS):
         calls.pop()
@@ -146,10 +147,11 @@ def _uses(code: CodeType) -> dict[str, bool]:
     "The names that `code` uses, and whether it reads each or only stores in it."
     statements = list(_statements(code))
     read = {name for each in statements for name in each.read}
-    while (
-        more := {name for each in statements if read & (each.targets or set()) for name in each.passed} - read
-    ):
-        read |= more
+    verbs = {f".{name}" for name in _STORES | _PURE}
+    known = None
+    while known != read - verbs:
+        known = read - verbs
+        read |= {name for each in statements if known & (each.targets or set()) for name in each.passed}
     return {name: False for each in statements for name in each.targets or ()} | dict.fromkeys(read, True)
 
 # %% ../../nbs/training/leaks.ipynb #4cfa7b0c

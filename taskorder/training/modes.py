@@ -12,6 +12,7 @@ from functools import partial
 
 import torch
 from torch import nn
+from torch.nn.utils.parametrize import is_parametrized
 
 from .modules import cast_inputs, cast_outputs
 
@@ -79,19 +80,32 @@ def kept_in_eval(model: nn.Module) -> tuple[str, ...]:
         kept |= {part for part in model.modules() if not part.training} - set(_released(model))
     return tuple(name for name, part in model.named_modules() if part in kept)
 
-# %% ../../nbs/training/modes.ipynb #6208210f
+# %% ../../nbs/training/modes.ipynb #903d919a
+def _own_weights(layer: nn.Module) -> list[nn.Parameter]:
+    "Its weights, with those of any parts that it uses without calling them."
+    return list(layer.parameters(recurse=isinstance(layer, nn.MultiheadAttention) or is_parametrized(layer)))
+
+
+def _cast_between(layer: nn.Module, around: nn.Parameter, widened: set[nn.Parameter]) -> None:
+    "Convert values wherever they enter or leave a widened layer. `around` is a weight of the enclosing type."
+    own = _own_weights(layer)
+    if own and own[0].dtype != around.dtype and {own[0], around} & widened:
+        layer.register_forward_pre_hook(cast_inputs, with_kwargs=True)
+        layer.register_forward_hook(partial(cast_outputs, around))
+    for part in layer.children():
+        _cast_between(part, own[0] if own else around, widened)
+
+
 def widen_half_precision(model: nn.Module) -> None:
     "Turn the layers that would train weights of half precision into float32, in place."
-    halves = {p for p in model.parameters() if p.dtype in (torch.float16, torch.bfloat16)}
-    layers = [m for m in model.modules() if any(p.requires_grad and p in halves for p in m.parameters(False))]
-    widened = {p for layer in layers for p in layer.parameters()}
-    neighbour = next((p for p in model.parameters() if p in halves and p not in widened), None)
-    if layers and neighbour is None:
+    halves = [p for p in model.parameters() if p.dtype in (torch.float16, torch.bfloat16)]
+    trained = {p for p in halves if p.requires_grad}
+    layers = [layer for layer in model.modules() if trained.intersection(_own_weights(layer))]
+    widened = {p for layer in layers for p in _own_weights(layer)}
+    frozen = [p for p in halves if p not in widened]
+    if layers and frozen:
+        for tensor in [*widened, *(buffer for layer in layers for buffer in layer.buffers(recurse=False))]:
+            tensor.data = tensor.data.float() if tensor.is_floating_point() else tensor.data
+        _cast_between(model, min(frozen, key=torch.numel), widened)
+    elif layers:
         model.float()
-        return
-    for layer in layers:
-        layer.float()
-    inner = {part for layer in layers for child in layer.children() for part in child.modules()}
-    for layer in (layer for layer in layers if layer not in inner):
-        layer.register_forward_pre_hook(cast_inputs, with_kwargs=True)
-        layer.register_forward_hook(partial(cast_outputs, neighbour))

@@ -68,7 +68,7 @@ def _cast_like(weight: Tensor, values: Any) -> Any:
 
 
 def cast_inputs(layer: nn.Module, arguments: Any, keywords: Any) -> Any:
-    "A hook for a layer that is wider than the model around it."
+    "A hook for a layer whose type isn't that of the model around it."
     return _cast_like(next(layer.parameters()), (arguments, keywords))
 
 

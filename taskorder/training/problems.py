@@ -209,16 +209,16 @@ def _special_tokens(model: nn.Module) -> dict[str, Any]:
 
 def _has_prompt(model: nn.Module) -> bool:
     "Whether peft puts virtual tokens, which get logits too, before each text."
-    configs = [
+    configs: list[Any] = [
         part.active_peft_config for part in model.modules() if hasattr(type(part), "active_peft_config")
     ]
     return any(c.is_prompt_learning and c.peft_type not in ("PREFIX_TUNING", "CARTRIDGE") for c in configs)
 
 # %% ../../nbs/training/problems.ipynb #f3067ed5
 @dataclass(frozen=True)
-class Tokens(Problem):
-    metric = "accuracy"
-    higher_is_better = _is_share = _is_per_token = True
+class _Texts(Problem):
+    "What the problems of texts know about padding and prompts."
+
     padding: int | None = None  # the token, if the model says
     pads_with_begin: bool = False
     pads_with_end: bool = False
@@ -248,7 +248,9 @@ class Tokens(Problem):
             padded = named["attention_mask"] == 0
         else:
             padded = self._padding_in(ids) if has_ids else targets == IGNORED  # type: ignore[arg-type]
-        if has_ids and type(self) is Tokens:  # labels that are already shifted reach the padding sooner
+        if has_ids and not isinstance(
+            self, Language
+        ):  # labels that are already shifted reach the padding sooner
             is_shifted = (targets[:, :-1] == ids[:, 1:]).all(dim=1, keepdim=True)  # type: ignore[index]
             return padded | (is_shifted & F.pad(padded[:, 1:], (0, 1)))
         return padded
@@ -266,6 +268,12 @@ class Tokens(Problem):
 
     def _outputs(self, model: nn.Module, inputs: Inputs, targets: Tensor) -> Tensor:
         return self._lined_up(logits_of(model, inputs), targets)
+
+# %% ../../nbs/training/problems.ipynb #01479184
+@dataclass(frozen=True)
+class Tokens(_Texts):
+    metric = "accuracy"
+    higher_is_better = _is_share = _is_per_token = True
 
     def _wanted(self, targets: Tensor) -> Tensor:
         "The label that the logits at each position should predict."
