@@ -29,6 +29,7 @@ _DEPTH = 10
 _REPORTS = ("print", "log", "write", "info", "debug", "warn", "flush", "add_scalar", "set_post", "set_desc")
 _STORES = {"append", "appendleft", "extend", "add", "update", "put", "clear", "pop", "popleft", "next"}
 _PURE = {"len", "next", "sum", "min", "max", "mean", "int", "float", "str", "round", "get", "setdefault"}
+_PURE |= {"dict", "list", "tuple", "format", "item", "dumps"}
 _ENDS = ("POP_TOP", "STORE_", "RETURN_", "POP_JUMP", "JUMP", "FOR_ITER", "RAISE_")
 _Steps = list[dis.Instruction]
 
@@ -119,11 +120,12 @@ def _statement(steps: _Steps, code: CodeType) -> _Statement:
 
 # %% ../../nbs/training/leaks.ipynb #be8967e2
 def _guarding(test: _Statement, statements: list[_Statement], indents: dict[int, int]) -> _Statement:
+    "A condition, given the `statements` after it and the column at which each line starts."
     least = indents.get(test.line, 0) - len("if ")
     lines = set(
         itertools.takewhile(lambda n: indents[n] > least, sorted(n for n in indents if n > test.line))
     )
-    body = [each for each in statements if each.line in lines]
+    body = [each for each in statements if each.line in lines or each.line == test.line]
     storing = {each.line for each in body if each.targets is not None}
     if not body or any(each.targets is None and (each.read or each.line not in storing) for each in body):
         return test
@@ -136,8 +138,12 @@ def _statements(code: CodeType) -> Iterator[_Statement]:
     ends = [at + 1 for at, step in enumerate(steps) if step.opname.startswith(_ENDS)]
     statements = [_statement(steps[first:end], code) for first, end in itertools.pairwise([0, *ends])]
     indents = dict(sorted((start for start in map(_start, steps) if start[1]), reverse=True))
-    for each, end in zip(statements, ends, strict=True):
-        yield _guarding(each, statements, indents) if steps[end - 1].opname.startswith("POP_JUMP") else each
+    endings = [steps[end - 1].opname for end in ends]
+    for at, each in enumerate(statements):
+        after = zip(statements[at + 1 :], endings[at + 1 :], strict=True)
+        # A loop's way back may be booked to the condition's own line.
+        later = [other for other, ending in after if (other.line, ending) != (each.line, "JUMP_BACKWARD")]
+        yield _guarding(each, later, indents) if endings[at].startswith("POP_JUMP") else each
     for inner in code.co_consts:
         yield from _statements(inner) if isinstance(inner, CodeType) else []
 
