@@ -104,3 +104,21 @@ def test_a_killed_study_takes_its_command_and_that_commands_children_with_it():
     finally:
         study.kill()
     wait_for(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
+
+
+def test_a_store_remembers_a_failure_until_the_run_succeeds():
+    def run(order, seed):
+        if order[0] == "b" and not Path("mended").exists():
+            raise MemoryError("too large")
+        return {"a": 0.5, "b": 1.0}
+
+    study = partial(
+        to.train_orders, to.External(run, version=1), list("ab"), list(permutations("ab")), store="store"
+    )
+    with pytest.warns(UserWarning, match="1 of 2 runs failed"):
+        study()
+    stored = to.read_store("store")
+    assert stored.failure.isna().tolist() == [True, False] and "too large" in stored.failure[1]
+    Path("mended").touch()
+    study()
+    assert list(to.read_store("store").average_accuracy) == [0.75, 0.75]

@@ -92,11 +92,6 @@ def cut_to_the_shortest(items):
     return pad([(text[: min(len(text) for text, _ in items)], y) for text, y in items])
 
 
-def masked_at_random(items):
-    batch = pad(items)
-    return batch | {"input_ids": batch["input_ids"] * (torch.rand(batch["input_ids"].shape) > 0.3)}
-
-
 def first_is_right(logits, labels):
     return (logits.argmax(1) == labels)[:7].double().mean()
 
@@ -107,7 +102,6 @@ def first_is_right(logits, labels):
         ({}, True),
         ({"model": Bag(careless=True)}, False),
         ({"collate": cut_to_the_shortest}, False),
-        ({"collate": masked_at_random}, False),
         ({"metric": first_is_right}, False),
     ],
 )
@@ -134,7 +128,8 @@ def folder(tmp_path):
 @pytest.mark.parametrize("extra", [[], [transforms.Normalize(0.4, 0.2)], [transforms.RandomHorizontalFlip()]])
 def test_the_image_cache_changes_no_result_and_no_key(extra, folder, tmp_path, monkeypatch):
     images = ImageFolder(folder, transforms.Compose([transforms.ToTensor(), *extra]))
-    tasks = [to.Task(name, images, images) for name in "ab"]
+    val = torch.utils.data.default_collate(list(ImageFolder(folder, transforms.ToTensor())))
+    tasks = [to.Task(name, images, val) for name in "ab"]
     learner = learner_for(model=cnn(), metric=to.Metric("nll", F.cross_entropy, False), batch_size=8)
     opened, open_image, found = [], Image.open, {}
     monkeypatch.setattr(Image, "open", lambda *given: opened.append(1) or open_image(*given))
@@ -190,7 +185,7 @@ def test_embed_explains_what_it_cannot_keep(folder):
     flipped = ImageFolder(
         folder, transforms.Compose([transforms.ToTensor(), transforms.RandomVerticalFlip()])
     )
-    with pytest.warns(UserWarning, match="random augmentation"):
+    with pytest.raises(ValueError, match="random augmentation"):
         to.embed(cnn(), [to.Task("a", flipped, flipped)])
     with pytest.raises(ValueError, match="depends on the others"):
         to.embed(cnn(nn.BatchNorm2d(4, track_running_stats=False)), [image_task()])

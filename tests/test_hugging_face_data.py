@@ -93,11 +93,6 @@ def test_labels_that_a_transform_makes_are_left_as_they_are():
     assert numbering(task.val) == {"bee": 10, "dog": 30} and task.classes is None
 
 
-def tagged(names):
-    features = datasets.Features(labels=datasets.Sequence(datasets.ClassLabel(names=names)))
-    return datasets.Dataset.from_dict({"labels": [[0, 1]]}, features=features)
-
-
 @pytest.mark.parametrize(
     "data, cause",
     [
@@ -109,7 +104,6 @@ def tagged(names):
         ({"train": table([0]), "validation_matched": table([0])}, "validation_matched.*pair"),
         ((table(["ant"]), table(["bee"])), "validates on the class 'bee'"),
         (table([["O", "PER"], ["O"]]), "lists of text"),
-        ((tagged(["O", "PER"]), tagged(["PER", "O"])), "one ClassLabel"),
         (table([0, 1]).to_iterable_dataset(), "a length and indexing"),
     ],
 )

@@ -59,11 +59,18 @@ def run_row(order: Order, stages: Stages, scale: Scale, whose: str = "") -> dict
     return row
 
 
-def table_of_runs(runs: Iterable[tuple[Order, Any, Stages]], scale: Scale) -> pd.DataFrame:
-    "A row for each order, seed and list of stage-by-stage scores."
-    rows = [{"order": order, "seed": seed} | run_row(order, stages, scale) for order, seed, stages in runs]
+def table_of_runs(runs: Iterable[tuple[Order, Any, Stages | str]], scale: Scale) -> pd.DataFrame:
+    "A row for each order and seed. A run that failed has its cause in place of its stages."
+    runs = list(runs)
+    rows = [
+        {"order": order, "seed": seed} | ({} if isinstance(end, str) else run_row(order, end, scale))
+        for order, seed, end in runs
+    ]
     usual = ["order", "seed", scale.average, "forgetting", scale.name]
-    return scale.of_runs(pd.DataFrame(rows, columns=None if rows else usual))
+    table = pd.DataFrame(rows, columns=None if any(len(row) > 2 for row in rows) else usual)
+    if any(causes := [end if isinstance(end, str) else None for _, _, end in runs]):
+        table["failure"] = pd.Series(causes, dtype=object)
+    return scale.of_runs(table)
 
 # %% ../../nbs/base/run_rows.ipynb #3b4ae744
 def stages_of(values: Any, order: Order) -> list[dict[str, float]]:

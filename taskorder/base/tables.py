@@ -169,7 +169,7 @@ def score_name(runs: pd.DataFrame) -> str | None:
         raise ValueError(f"Runs with different metrics can't be compared: {listing(names)}. {fix}")
     if "accuracy" in names:
         return next(name for name in names if values[name].equals(values["accuracy"]))
-    found = [name for name in names if name in BUILT_IN_SCORES] or complete
+    found = [name for name in names if name in BUILT_IN_SCORES] or complete or names
     if not found and "average_accuracy" in runs:
         return "accuracy"
     return found[0] if len(found) == 1 else None

@@ -204,10 +204,10 @@ def _audit_output(report: Any) -> Output:
     if isinstance(report, to.Audit):
         table = _text(report.orders.assign(order=report.orders["order"].map(" → ".join)), index=False)
         keys = "order_share p_value verdict variance best typical worst standing disparity position_effect more_runs"
-        more = attributes(report, "metric best_lead methods") | {"positions": report.positions}
+        more = attributes(report, "metric best_lead methods failures") | {"positions": report.positions}
     else:
         table, keys = _text(report.summary), "verdict summary pairs anova ranking_changes"
-        more = attributes(report, "metric methods")
+        more = attributes(report, "metric methods failures needed")
     return f"{report.verdict}\n\n{table}", attributes(report, keys) | {"runs": runs} | more
 
 

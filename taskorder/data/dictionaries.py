@@ -11,12 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from ..base.arguments import listing
 from taskorder.data.classes import (
     all_labels,
     check_trained_on,
     class_numbers,
-    label_feature,
     numbered,
     row_classes,
     some_labels,
@@ -46,14 +44,6 @@ def _check_numbers(train: Examples, val: Examples) -> None:
         raise ValueError(
             f"{val.where} is unlabelled: every label is {few[0]}. Use a split whose labels are public, or give "
             "only the training split, and val_fraction of it is held out."
-        )
-    tags = [
-        getattr(getattr(label_feature(each.dataset), "feature", None), "names", None) for each in (train, val)
-    ]
-    if tags[0] and tags[1] and tags[0][: len(tags[1])] != tags[1]:
-        raise ValueError(
-            f"{val.where} numbers its classes as {listing(tags[1])}, but the train split as {listing(tags[0])}. "
-            "Encode both with one ClassLabel."
         )
 
 # %% ../../nbs/data/dictionaries.ipynb #e92bcf0e

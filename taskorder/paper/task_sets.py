@@ -72,6 +72,8 @@ def _run_set(
     for seed in dict.fromkeys(seed for _, seed in planned.values()):
         orders = [order for order, own_seed in planned.values() if own_seed == seed]
         table = train(orders, seeds=[seed])
+        if "failure" in table:
+            raise FloatingPointError(table["failure"].dropna().iloc[0])
         results |= {(row["order"], seed): row for row in table.to_dict("records")}
     scale = Scale.of(table)
     settings = {name: getattr(protocol, name) for name in _RECORDED}

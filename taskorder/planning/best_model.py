@@ -38,6 +38,7 @@ from ..runs.growing import GrowingTree
 from ..runs.resources import Folder, Resources
 from ..training.learner import Learner
 from ..training.run import finished_run
+from ..training.sharing import own_constants
 from ..training.trainer import Trainer
 
 # %% ../../nbs/planning/best_model.ipynb #91375fc4
@@ -106,6 +107,7 @@ def _result(trainer: Trainer, search: TreeSearch, val: Remembered, averager: Ave
     if merged:
         state = averager.state(winner.orders)
         final = trainer.evaluate(state, seed)
+        own_constants(state.model)
     scores = trainer.scale.mark(pd.Series(final, name=trainer.scale.name))
     floors = list(floor_sentences(search, scores))
     for caution in [*state.cautions, *floors]:

@@ -104,7 +104,9 @@ def _content(file: Path) -> tuple[int, bytes | int]:
 
 def study_key(external: External, names: Sequence[str]) -> str:
     scale = external._scale
-    settings = external.step is None, external.classes_per_task, scale.name, scale.higher_is_better
+    settings: tuple = external.step is None, external.classes_per_task, scale.name, scale.higher_is_better
+    if external.step is None and set(names) == {str(number) for number in range(len(names))}:
+        settings += ("numbered columns are tasks",)
     return fingerprint(
         ("external", _identity(external, names), repr(external.version), settings, sorted(names))
     )
@@ -176,7 +178,10 @@ class ExternalLedger(Ledger):
         entry = self.store.read(self._kind, self._key(seed, order))
         return entry[0]["stages"] if entry else None
 
-    def record(self, seed: int, order: Order, stages: Stages, cautions: Sequence[str]) -> None:
+    def fail(self, seed: int, order: Order, cause: str) -> None:
+        self.record(seed, order, cause, ())
+
+    def record(self, seed: int, order: Order, stages: Stages | str, cautions: Sequence[str]) -> None:
         if not cautions:
             scale, key = self.external._scale, self._key(seed, order)
             run = {
@@ -187,7 +192,8 @@ class ExternalLedger(Ledger):
             }
             origin = {"learner": repr(self.external), "device": "external", "examples": {}}
             scored = {"metric": scale.name, "higher_is_better": scale.higher_is_better}
-            self.store.write(self._kind, key, encode_entry(key, run | origin | scored))
+            kind = "failures" if isinstance(stages, str) else self._kind
+            self.store.write(kind, key, encode_entry(key, run | origin | scored))
         if not self.is_search:
             self.drop(seed, order)
 

@@ -18,6 +18,7 @@ from ..data.isolation import isolated
 from .fingerprint import fingerprint, unfingerprintable
 from .stable_names import keyed_state
 from ..training import trainer as training
+from ..training.continual import EWC, Replay
 from ..training.state import State
 
 # %% ../../nbs/runs/keys.ipynb #646dd12c
@@ -55,6 +56,12 @@ def setup_key(trainer: training.Trainer) -> str:
     settings |= {"device": trainer.data.device.type, "threads": trainer.threads}
     if any(split.is_mixed for split in trainer.data.splits.values()):
         settings["scored"] = "in order of content"
+    method = trainer.learner.method  # the user's own may call either of ours
+    splits = trainer.data.splits.values()
+    if method is not None and not isinstance(method, EWC) and any(split.is_random for split in splits):
+        settings["replayed"] = "in new views"
+    if method is not None and not isinstance(method, Replay) and any(split.is_mixed for split in splits):
+        settings["fisher"] = "in batches"
     if trainer.data.device.type == "cuda":
         settings["kernels"] = "deterministic"
     if not trainer.score_untrained:

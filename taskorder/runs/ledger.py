@@ -14,7 +14,7 @@ from typing import Any
 
 from .checkpoints import Baseline, pack_state, unpack_state
 from .fingerprint import fingerprint
-from .keys import extend, setup_key, start_key
+from .keys import data_digest, extend, setup_key, start_key
 from .store import Store, encode_entry
 from .tree import Ledger, Order, Packer, Stages
 from ..training.state import State
@@ -58,6 +58,11 @@ class StoreLedger(Ledger):
         self._baselines: dict[int, Baseline] = {}
         first = trainer.start(0)
         self._setup = setup_key(trainer)
+        self._judged_on = [  # a search holds examples out of these
+            data_digest(split.without_augmentation(), self._is_vouched)
+            for _, split in sorted(trainer.data.splits.items())
+            if split.unaugmented
+        ]
         if watched := set(trainer.data.scored) - set(trainer.names):
             self._setup = extend(self._setup, "watched", sorted(watched))
         self._starts = {0: (start_key(self._setup, first, 0, self._is_vouched), _weights_digest(first))}
@@ -71,21 +76,27 @@ class StoreLedger(Ledger):
 
     def variant(self, *settings: Any) -> Ledger:
         other = copy(self)
-        other._kind, other._variant = "rehearsals", settings
+        other._kind, other._variant = "rehearsals", (*settings, *self._judged_on)
         return other
 
     def look_up(self, seed: int, order: Order) -> Stages | None:
         if (entry := self._store.read(self._kind, self._key(seed, order))) is None:
+            return None
+        if "state that all runs share" in str(entry[0].get("cautions")):  # so its scores can't be trusted
             return None
         self._study = entry[0].get("study")  # runs that finish an unnamed study stay with it
         for caution in entry[0].get("cautions", []):
             warnings.warn(caution, stacklevel=2)
         return entry[0]["stages"]
 
-    def record(self, seed: int, order: Order, stages: Stages, cautions: Sequence[str]) -> None:
+    def fail(self, seed: int, order: Order, cause: str) -> None:
+        self.record(seed, order, cause, ())
+
+    def record(self, seed: int, order: Order, stages: Stages | str, cautions: Sequence[str]) -> None:
         key = self._key(seed, order)
         record = {"order": order, "seed": seed, "stages": stages, "study": self._study, "cautions": cautions}
-        self._store.write(self._kind, key, encode_entry(key, record | _description(self._trainer)))
+        kind = "failures" if isinstance(stages, str) else self._kind
+        self._store.write(kind, key, encode_entry(key, record | _description(self._trainer)))
 
     def begin(self, seed: int, start: State) -> None:
         self._key(seed, ())  # which notes the weights that this seed gave at first

@@ -56,13 +56,13 @@ def _table(
     scale: Scale,
     grouped: Callable[[Order], Order] = tuple,
 ) -> pd.DataFrame:
-    runs = [(seed, order) for order in orders for seed in seeds]
-    causes = pd.Series([results.failures.get(run) for run in runs], dtype=object)
-    finished = [run for run in runs if run not in results.failures]
-    table = table_of_runs([(grouped(o), seed, results.finished[seed][o]) for seed, o in finished], scale)
-    table = table.set_axis(causes.index[causes.isna()]).reindex(causes.index)
-    table["order"] = pd.Series([grouped(order) for _, order in runs], dtype=object)
-    table["seed"] = [seed for seed, _ in runs]
+    runs = [
+        (grouped(order), seed, results.failures.get((seed, order)) or results.finished[seed][order])
+        for order in orders
+        for seed in seeds
+    ]
+    table = table_of_runs(runs, scale)
+    causes = table.get("failure", pd.Series([None] * len(table), dtype=object))
     has_result = np.isfinite(table.select_dtypes("number").drop(columns="seed")).any(axis=1)
     causes = causes.mask(causes.isna() & ~has_result, "Its results are NaN or infinite.")
     if causes.notna().any():

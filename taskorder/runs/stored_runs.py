@@ -33,6 +33,7 @@ def _runs(records: pd.DataFrame) -> pd.DataFrame:
         for scale, rows in groups
     ]
     table = pd.concat(tables).sort_index().join(records[_ORIGIN])
+    table = table[sorted(table, key=lambda column: column == "failure")]
     return groups[0][0].mark(table) if len(groups) == 1 else table
 
 
@@ -58,7 +59,8 @@ def read_store(folder: str | os.PathLike) -> pd.DataFrame:
     Returns:
         A row for each run, with the columns of `train_orders` and then `learner` (a label for the run's study),
         `device`, `examples` (the size of each split), `versions` (of the libraries) and `key`.
-        `audit_runs` takes this table, or the rows of one study.
+        `audit_runs` takes this table, or the rows of one study. A run that failed, and hasn't succeeded since, has
+        its cause in a last column, `failure`.
 
     Example:
         >>> import tempfile
@@ -72,7 +74,8 @@ def read_store(folder: str | os.PathLike) -> pd.DataFrame:
     root = Path(folder).expanduser()
     if not check_format(root) and not (root / "runs").is_dir():
         raise FileNotFoundError(f"There is no store in {root}. Name the folder that was given as store=.")
-    entries = {path.stem: read_entry(path) for path in root.glob("runs/[!.]*.json")}
+    paths = {path.stem: path for kind in ("failures", "runs") for path in root.glob(f"{kind}/[!.]*.json")}
+    entries = {key: read_entry(path) for key, path in paths.items()}
     found: list[dict[str, Any]] = [
         entry[0] | {"key": key, "scale": _scale(entry[0])} for key, entry in entries.items() if entry
     ]

@@ -43,6 +43,9 @@ class Ledger:
     def record(self, seed: int, order: Order, stages: Stages, cautions: Sequence[str]) -> None:
         "Keep a finished run, with what it must be warned of whenever it is looked up."
 
+    def fail(self, seed: int, order: Order, cause: str) -> None:
+        "Note why a run has no result. It is tried again all the same."
+
     def begin(self, seed: int, start: Any) -> None:
         "Hear that training begins from this untrained state."
 
@@ -149,6 +152,7 @@ class Results:
         "Stop waiting for a run, which has finished or else has this `failure`."
         if failure is not None:
             self.failures[seed, order] = failure
+            self.ledger.fail(seed, order, failure)
         self.waiting[seed].subtract(prefixes([order]))
         self._drop_checkpoints(seed, [order])
 

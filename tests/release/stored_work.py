@@ -82,9 +82,12 @@ STUDIES = {
     "replay": (PLAIN.replace(method=to.Replay(5)), TASKS),
     "ewc": (PLAIN.replace(method=to.EWC(2.0, 4)), TASKS),
     "a head a task": (PLAIN.replace(head="per-task"), TASKS),
-    "augmented, split": (PLAIN.replace(steps=3), to.split_tasks((Jittered(), Jittered()), 3)),
-    "augmented, loaded": (PLAIN.replace(steps=2), to.load_tasks([Scenario(PAIRS)])),
     "mentions the package": (PLAIN.replace(loss=loss_that_holds(EVERYTHING)), TASKS),
+}
+# These validate on augmented examples. The release stored them, and they are refused today.
+AUGMENTED = {
+    "augmented, split": lambda: (PLAIN.replace(steps=3), to.split_tasks((Jittered(), Jittered()), 3)),
+    "augmented, loaded": lambda: (PLAIN.replace(steps=2), to.load_tasks([Scenario(PAIRS)])),
 }
 UNFINISHED = ["plain", "carried optimiser", "replay", "ewc", "a head a task"]
 UNFINISHED_SEED = 9
@@ -131,6 +134,7 @@ if __name__ == "__main__":
         fit(trainer, state, task, seed)
 
     folder = Path(sys.argv[1])
+    STUDIES |= {name: study() for name, study in AUGMENTED.items()}
     returned = numbers(folder / "store")
     (folder / "numbers.json").write_text(json.dumps(returned) + "\n")
     for study in UNFINISHED:

@@ -29,9 +29,12 @@ from taskorder.training.trainer import Trainer
 WORK = {"79eb5bb": stored_work, "687c094": later_work}
 HERE = Path(__file__).parent
 COMMITTED = HERE / "79eb5bb"
-# Two of the studies do validate on augmented examples, which the release didn't point out.
-AUGMENTED = "ignore:.*is read with random augmentation"
-pytestmark = [pytest.mark.filterwarnings("error::UserWarning", AUGMENTED), pytest.mark.xdist_group("release")]
+pytestmark = [pytest.mark.filterwarnings("error::UserWarning"), pytest.mark.xdist_group("release")]
+
+
+def right_numbers(folder):
+    numbers = json.loads((folder / "numbers.json").read_text())
+    return {name: values for name, values in numbers.items() if name not in stored_work.AUGMENTED}
 
 
 @pytest.fixture(scope="module")
@@ -83,10 +86,7 @@ def trained(monkeypatch):
 def test_finished_work_is_found_and_nothing_is_trained(release, copy_of, trained, capsys):
     folder = copy_of(release)
     before = sorted(folder.rglob("*.json"))
-    found, expected = (
-        WORK[release].numbers(folder / "store"),
-        json.loads((folder / "numbers.json").read_text()),
-    )
+    found, expected = WORK[release].numbers(folder / "store"), right_numbers(folder)
     assert trained == [] and capsys.readouterr().out == "" and set(before) <= set(folder.rglob("*.json"))
     assert list(found) == list(expected)
     for name in expected:
@@ -116,7 +116,7 @@ def test_an_unfinished_run_resumes_at_its_last_task(name, released, trained):
 
 @pytest.mark.parametrize("release", WORK)
 def test_training_again_gives_the_releases_numbers(release, written_now):
-    assert WORK[release].numbers(None) == json.loads((written_now(release) / "numbers.json").read_text())
+    assert WORK[release].numbers(None) == right_numbers(written_now(release))
 
 
 @pytest.mark.parametrize("release", WORK)
@@ -133,7 +133,9 @@ def test_read_store_gives_every_run_and_changes_nothing():
     runs = to.read_store(COMMITTED / "store")
     numbers = json.loads((COMMITTED / "numbers.json").read_text())
     tables = [table.to_numpy().tolist() for table in runs.accuracy]
-    assert all(table in tables for name in stored_work.STUDIES for table in numbers[name])
+    assert all(
+        table in tables for name in stored_work.STUDIES | stored_work.AUGMENTED for table in numbers[name]
+    )
     assert len(runs) == len(list(COMMITTED.glob("store/runs/*"))) and runs.learner.nunique() == 9
     assert before == {path: path.stat().st_mtime_ns for path in COMMITTED.rglob("*")}
 
@@ -146,3 +148,9 @@ def test_a_resumed_study_keeps_one_label(released):
     to.train_orders(learner, tasks, [tasks, tasks[::-1]], seeds=[0, 1], store=released / "store", n_jobs=1)
     runs = to.read_store(released / "store").query("learner.str.contains('Replay')")
     assert len(runs) == 4 and isinstance(to.audit_runs(runs), to.Audit)
+
+
+@pytest.mark.parametrize("name", stored_work.AUGMENTED)
+def test_scores_of_augmented_examples_are_not_served(name, released):
+    with pytest.raises(ValueError, match="augment"):
+        to.train_orders(*stored_work.AUGMENTED[name](), [None], store=released / "store", n_jobs=1)
