@@ -54,7 +54,7 @@ def _peft_parts(model: nn.Module, factor: str) -> tuple[Any, str, Any]:
     "The peft layer that a factor belongs to, its adapter's name, and that adapter's config. Outside peft it is None."
     *path, _, adapter = f".{factor}".removesuffix(".weight").split(".")
     owners: list[Any] = [model.get_submodule(".".join(path[1:depth])) for depth in range(len(path), 0, -1)]
-    configs = next(
+    configs: Any = next(
         (owner.peft_config for owner in owners if adapter in getattr(owner, "peft_config", {})), {}
     )
     return owners[0] if owners else model, adapter, configs.get(adapter)
