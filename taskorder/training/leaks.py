@@ -80,10 +80,13 @@ def _start(step: dis.Instruction) -> tuple[int, int]:
 def _read_anyhow(steps: _Steps, code: CodeType) -> _Statement:
     "A statement, or a piece of one, that reads all that it doesn't merely begin to store in."
     stores = {_start(step) for step in dis.get_instructions(code) if step.opname.startswith("STORE_")}
+    discarded = {_start(step) for step in dis.get_instructions(code) if step.opname == "POP_TOP"}
     reading = [
         step
         for step, after in itertools.pairwise(steps)
-        if _start(step) not in stores and after.argval not in ("append", "extend", "update", "write")
+        if _start(step) not in stores
+        and after.argval not in ("append", "extend", "update", "write")
+        and not (_start(step) in discarded and after.argval in _STORES | {"setdefault"})
     ]
     return _Statement(_start(steps[-1])[0], set(_loaded(reading + steps[-1:])), set(), None)
 
