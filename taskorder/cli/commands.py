@@ -204,7 +204,7 @@ def _audit_output(report: Any) -> Output:
     if isinstance(report, to.Audit):
         table = _text(report.orders.assign(order=report.orders["order"].map(" → ".join)), index=False)
         keys = "order_share p_value verdict variance best typical worst standing disparity position_effect more_runs"
-        more = attributes(report, "metric best_lead methods failures") | {"positions": report.positions}
+        more = attributes(report, "metric best_lead methods") | attributes(report, "positions failures")
     else:
         table, keys = _text(report.summary), "verdict summary pairs anova ranking_changes"
         more = attributes(report, "metric methods failures needed")
