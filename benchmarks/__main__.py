@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from joblib import cpu_count
 
-from taskorder.training.tiles import blas_kernels
+from taskorder.training.fast_paths import blas_kernels
 
 from . import frozen, images, lora, paths, planning, resnet, shares, step, study, widgets, workers
 

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 import taskorder as to
 from taskorder.data.isolation import derive_rng
-from taskorder.training.batches import batches
+from taskorder.training.learner import batches
 
 
 def batch_rows(learner: to.Learner, task: to.Task, seed: int = 0) -> list[np.ndarray]:

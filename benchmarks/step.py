@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from torch import nn
 
 import taskorder as to
-from taskorder.training.tiles import aligned, product
+from taskorder.training.fast_paths import aligned, product
 
 from .leaderboard.settings import CNN, small_cnn
 from .measure import Row, interleaved

@@ -6,7 +6,8 @@ import re
 from textwrap import dedent, shorten
 from typing import Any
 
-from taskorder._public import PUBLIC_MODULE
+import taskorder
+from taskorder._public import MODULES
 
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 _SOURCE_LINK = re.compile(r"\[source\]\([^)]*\)\{[^}]*\}")  # dead without a repository URL
@@ -31,7 +32,7 @@ def is_internal(front_matter: dict[str, Any]) -> bool:
 
 
 def _is_public(name: str) -> bool:
-    return name in PUBLIC_MODULE and not name.startswith("_")
+    return name in taskorder.__all__ or any(name in names for names in MODULES.values())
 
 
 class SitePage:

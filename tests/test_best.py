@@ -14,7 +14,6 @@ from tiny import PLAIN, learner_for, tasks_for
 from torch import nn
 
 import taskorder as to
-from taskorder.planning.frontier import MOST_STATES
 from taskorder.training import trainer as training
 from taskorder.training.state import State
 
@@ -227,7 +226,7 @@ def test_twenty_tasks_hold_few_states():
     before = sum(type(each) is State for each in gc.get_objects())
     best = to.train_best(LEARNER.replace(method=counting, steps=15), tasks, budget=3, n_jobs=1)
     assert best.order[-1] != "t19" and len(best.tried) > 3 and best.run.scores.shape == (20, 20)
-    assert max(live) - before <= MOST_STATES + 5
+    assert max(live) - before <= 12 + 5  # the search keeps twelve
 
 
 class Tiny(nn.Linear):

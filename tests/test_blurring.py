@@ -12,8 +12,7 @@ from torch import nn
 from torch.utils.data import Subset, TensorDataset
 
 import taskorder as to
-from taskorder.data.byte_images import ByteImages
-from taskorder.data.examples import Examples
+from taskorder.data.examples import ByteImages, Examples
 from taskorder.training.trainer import Trainer
 
 

@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 import taskorder as to
 from taskorder.curvature import directional_curvature
-from taskorder.distances import hessian as _hessian
+from taskorder import curvature as _hessian
 
 
 class Wrapped(nn.Module):

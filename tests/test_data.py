@@ -16,8 +16,8 @@ from torchvision import datasets, transforms
 from torchvision.transforms import v2
 
 import taskorder as to
-from taskorder.data import sources
-from taskorder.runs.keys import setup_key
+from taskorder.data import splitting as sources
+from taskorder.runs.resources import setup_key
 from taskorder.training.trainer import Trainer
 
 LABELS = np.arange(20, dtype=np.uint8) % 10

@@ -14,7 +14,7 @@ from torch.utils.data import default_collate
 
 import taskorder as to
 from taskorder.distances import distance_tables
-from taskorder.training import steps as stepping
+from taskorder.training import loop as stepping
 
 pytestmark = pytest.mark.filterwarnings("error")
 WEIGHTS = torch.tensor([1.0, 5, 20]).double()

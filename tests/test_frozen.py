@@ -46,13 +46,13 @@ def separate(learner):
 @pytest.mark.parametrize("as_function", [False, True])
 @pytest.mark.parametrize("executor", [None, Wire()])
 def test_every_branch_and_seed_uses_one_copy(as_function, executor, monkeypatch):
-    models, take_steps = [], to.training.fitting.take_steps
+    models, take_steps = [], to.training.trainer.take_steps
 
     def keep(learner, state, *rest):
         models.append(state.model)
         return take_steps(learner, state, *rest)
 
-    monkeypatch.setattr("taskorder.training.fitting.take_steps", keep)
+    monkeypatch.setattr("taskorder.training.trainer.take_steps", keep)
     model = backbone if as_function else backbone()
     to.train_orders(learner(model), TASKS, ORDERS, seeds=[0, 1], n_jobs=1, executor=executor)
     assert len(models) == 30 and len(set(map(address, models))) == 1
@@ -70,7 +70,7 @@ def test_a_worker_is_sent_the_frozen_weights_once(monkeypatch):
 
 
 def test_real_workers_give_the_same_scores_and_checkpoints_stay_small(tmp_path, monkeypatch):
-    monkeypatch.setattr("taskorder.runs.ledger.StoreLedger.drop", lambda *_: None)
+    monkeypatch.setattr("taskorder.runs.resources.StoreLedger.drop", lambda *_: None)
     assert scores(to.train_orders(learner(), TASKS, ORDERS, n_jobs=2, store=tmp_path)) == separate(learner())
     sizes = [path.stat().st_size for path in tmp_path.glob("checkpoints/*")]
     assert len(sizes) == 9 and max(sizes) < 2 * 8 * 903

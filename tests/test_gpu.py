@@ -93,7 +93,7 @@ def test_attention_repeats_exactly():
 
 def test_kept_states_share_frozen_weights_without_copy_on_write(monkeypatch):
     """Apple's GPUs have none, and here no device has."""
-    monkeypatch.setattr("taskorder.training.sharing._COPY_ON_WRITE", ())
+    monkeypatch.setattr("taskorder.training.modules._COPY_ON_WRITE", ())
     model = tiny.mlp().float()
     model[0].requires_grad_(False)
 

@@ -16,7 +16,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms.functional import to_tensor
 
 import taskorder as to
-from taskorder.data.pixels import ImageFiles, common_form
+from taskorder.data.images import ImageFiles, common_form
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

@@ -9,7 +9,8 @@ import pytest
 from studies import ORDERS, TASKS, TRAININGS, as_text, logging_learner, trainings, wait_for
 
 import taskorder as to
-from taskorder.runs import local_workers, resources, workers
+from taskorder.runs import resources, workers
+from taskorder.runs import workers as local_workers
 
 pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
 

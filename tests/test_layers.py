@@ -11,35 +11,46 @@ import pytest
 import taskorder
 
 LAYERS = ["cli", "widgets", "paper", "planning", "auditing", "distances", "runs", "training", "data", "base"]
+# The modules at the top of the package, by the layer that each belongs to.
+AT_THE_TOP = {
+    "paper": "curvature_paths findings order_matters reproduction true_distance verdict",
+    "planning": "greedy",
+    "auditing": "rankings",
+    "distances": "curvature distances",
+    "runs": "orders",
+    "training": "stage",
+    "data": "gratings",
+    "base": "metrics paths plots stats",
+}
+LAYER_OF = {layer: layer for layer in LAYERS} | {
+    m: layer for layer, each in AT_THE_TOP.items() for m in each.split()
+}
 PACKAGE = Path(taskorder.__file__).parent
+CHAPTERS = [path.relative_to(PACKAGE).with_suffix("") for path in PACKAGE.rglob("[a-z]*.py")]
 
 
-def package_imports(path):
-    """What each import of our own code names, less `taskorder.`."""
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+def package_imports(chapter):
+    """The first part, after `taskorder.`, of each import of our own code."""
+    for node in ast.walk(ast.parse((PACKAGE / f"{chapter}.py").read_text(encoding="utf-8"))):
         if isinstance(node, ast.Import):
             names = [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
-            module = resolve_name("." * node.level + (node.module or ""), f"taskorder.{path.parent.name}")
+            package = ".".join(["taskorder", *chapter.parent.parts])
+            module = resolve_name("." * node.level + (node.module or ""), package)
             names = [f"{module}.{alias.name}" for alias in node.names]
         else:
             continue
-        yield from (name.removeprefix("taskorder.") for name in names if name.split(".")[0] == "taskorder")
+        yield from (
+            name.removeprefix("taskorder.").split(".")[0] for name in names if name.startswith("taskorder")
+        )
 
 
-def test_every_module_is_in_a_layer():
-    folders = {str(path.parent.relative_to(PACKAGE)) for path in PACKAGE.rglob("*.py")}
-    assert folders == {".", *LAYERS}
-    assert {path.stem for path in PACKAGE.glob("*.py")} == {"__init__", "_modidx", "_public", "_site"}
-
-
-@pytest.mark.parametrize("layer", LAYERS)
-def test_no_folder_imports_a_higher_one(layer):
-    # Only the command line, which is on top, may go through the package's public names.
-    allowed = {*LAYERS[LAYERS.index(layer) :], "_public", *(["taskorder"] if layer == "cli" else [])}
-    imports = [(path.name, used) for path in (PACKAGE / layer).glob("*.py") for used in package_imports(path)]
+@pytest.mark.parametrize("layer", LAYERS[1:])  # the command line, which is on top, may use anything
+def test_no_layer_imports_a_higher_one(layer):
+    chapters = [chapter for chapter in CHAPTERS if LAYER_OF[chapter.parts[0]] == layer]
+    imports = [(str(chapter), used) for chapter in chapters for used in package_imports(chapter)]
     assert imports
-    assert [(name, used) for name, used in imports if used.split(".")[0] not in allowed] == []
+    assert [pair for pair in imports if LAYER_OF.get(pair[1]) not in LAYERS[LAYERS.index(layer) :]] == []
 
 
 def test_help_metrics_and_paths_need_no_torch():
@@ -60,3 +71,11 @@ assert "torch" not in sys.modules
 
 def test_every_top_level_name_loads():
     assert [getattr(taskorder, name).__name__ for name in taskorder.__all__] == taskorder.__all__
+
+
+def test_the_package_runs_as_a_module_and_installs_no_import_hook():
+    shown = subprocess.run(
+        [sys.executable, "-m", "taskorder", "--help"], check=True, capture_output=True, text=True
+    )
+    assert "audit" in shown.stdout
+    assert [hook for hook in sys.meta_path if type(hook).__module__.startswith("taskorder")] == []

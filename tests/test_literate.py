@@ -14,10 +14,10 @@ from taskorder._public import MODULES
 
 NBS = Path(__file__).parents[1] / "nbs"
 NOTEBOOKS = {path: nbformat.read(path, 4) for path in sorted(NBS.glob("[!.]*/*.ipynb"))}
-PUBLIC = {
-    name: getattr(module, name)
-    for module in (import_module(f"taskorder.{path}") for path in MODULES if path[0] != "_")
-    for name in module.__all__
+PUBLIC = {name: getattr(to, name) for name in to.__all__} | {
+    name: getattr(import_module(f"taskorder.{path}"), name)
+    for path, names in MODULES.items()
+    for name in names
 }
 MAIN_CALLS = (
     "train train_orders choose_order audit audit_runs task_distances read_store best_path Learner Task"
@@ -38,12 +38,12 @@ def test_no_cell_is_over_90_lines():
 def test_every_exporting_notebook_is_in_its_modules_folder_and_shows_a_result():
     exporting = 0
     for path, notebook in NOTEBOOKS.items():
-        if found := re.search(r"default_exp (\w+)\.(\w+)", "".join(cell.source for cell in code(notebook))):
+        if found := re.search(r"default_exp ([\w.]+)", "".join(cell.source for cell in code(notebook))):
             exporting += 1
             is_section = path.parent.name == "paper" and path.stem[0].isdigit()
-            assert is_section or found.groups() == (path.parent.name, path.stem)
+            assert is_section or found[1] in (path.stem, f"{path.parent.name}.{path.stem}")
             assert any(cell.outputs and "#| hide" not in cell.source for cell in code(notebook)), path
-    assert exporting == len(list(Path(to.__file__).parent.glob("*/[a-z]*.py")))
+    assert exporting == len(list(Path(to.__file__).parent.rglob("[a-z]*.py"))) <= 100
 
 
 @pytest.mark.parametrize("name", PUBLIC)

@@ -13,7 +13,7 @@ from nbdev.frontmatter import nb_frontmatter
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = sorted(path for path in (ROOT / "nbs").rglob("*.ipynb") if ".ipynb_checkpoints" not in path.parts)
-WRITTEN_BY_HAND = ["**/__init__.py", "_public.py", "_site.py"]
+WRITTEN_BY_HAND = ["**/__init__.py", "__main__.py", "_public.py", "_site.py"]
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: f"{path.parent.name}/{path.stem}")

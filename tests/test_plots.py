@@ -23,7 +23,7 @@ from matplotlib.lines import Line2D
 from matplotlib.text import Text
 
 import taskorder as to
-from taskorder.base.task_styles import task_colours
+from taskorder.base.labels import task_colours
 from taskorder.findings import Findings
 from taskorder.plots import plot_accuracy, plot_distances, plot_graph, plot_orders
 from taskorder.stats import compare

@@ -10,8 +10,7 @@ import pytest
 from tiny import Wire
 
 from taskorder.cli.main import main
-from taskorder.paper.reproduction import QUESTIONS
-from taskorder.reproduction import reproduce
+from taskorder.reproduction import QUESTIONS, reproduce
 from taskorder.training import trainer as _trainer
 
 RESULTS = Path(__file__).parents[1] / "nbs/results"

@@ -16,7 +16,7 @@ from torch import nn
 from torch.utils.data import default_collate
 
 import taskorder as to
-from taskorder.runs.keys import setup_key
+from taskorder.runs.resources import setup_key
 from taskorder.training import trainer as _trainer
 
 

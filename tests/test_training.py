@@ -12,7 +12,7 @@ from torch import nn
 from torch.utils.data import Subset, TensorDataset
 
 import taskorder as to
-from taskorder.training import steps as stepping
+from taskorder.training import loop as stepping
 
 
 def dropout_net():

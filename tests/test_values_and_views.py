@@ -16,7 +16,7 @@ from torchvision import transforms
 from torchvision.transforms import v2
 
 import taskorder as to
-from taskorder.training.ambient import Ambient
+from taskorder.data.isolation import Ambient
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 LABELS = np.arange(12) % 2

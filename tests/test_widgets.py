@@ -23,7 +23,7 @@ from benchmarks.lab import (
     run_notebook,
     write_notebook,
 )
-from taskorder.base.task_styles import task_colours
+from taskorder.base.labels import task_colours
 
 pytestmark = [
     pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH"),

@@ -6,7 +6,7 @@ import numpy as np
 from torch import nn
 
 import taskorder as to
-from taskorder.auditing.variance import ALPHA
+from taskorder.auditing.anova import ALPHA
 
 SEEDS = range(1000, 1200)  # lower seeds are for tuning
 

@@ -10,11 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from taskorder.auditing.designs import Design, design_from
-from taskorder.auditing.leads import lead_of
-from taskorder.auditing.positions import position_tests
-from taskorder.auditing.standing import best_lead, gap_to_others, share_beaten
-from taskorder.auditing.variance import ALPHA, split_variance
+from taskorder.auditing.anova import ALPHA, Design, design_from, split_variance
+from taskorder.auditing.claims import best_lead, gap_to_others, lead_of, position_tests, share_beaten
 
 SEED = 20_000  # lower seeds are for tuning
 TRIALS, SLOW_TRIALS = 2000, 400

@@ -13,8 +13,7 @@ import pandas as pd
 from joblib import Parallel, delayed
 
 import taskorder as to
-from taskorder.planning import best_model, halving, planners, rehearsal, search, tree_search
-from taskorder.planning.space import Positions, predicted_columns
+from taskorder.planning import best_model, halving, planners, rehearsal, search
 
 from .command import code_digest, kept, parsed
 from .search_settings import SEARCH_SETTINGS, SEED
@@ -23,28 +22,16 @@ from .settings import FIRST_REPORTED, RELU, SETTINGS, class_pairs
 Removal = Callable[[], AbstractContextManager]
 
 
-class PlainMeans:
-    "Stands in for the Gaussian process: each order's own mean, less its rounds' means."
-
-    def __init__(self, plays: pd.DataFrame) -> None:
-        scores = plays[predicted_columns(plays)]
-        centred = scores - scores.groupby(plays["round"].to_numpy()).transform("mean")
-        self.means = centred.groupby(plays["order"].map(str).to_numpy()).mean()
-
-    def __call__(self, orders: Sequence[Positions]) -> pd.DataFrame:
-        return self.means.reindex([*map(str, orders)], fill_value=0).reset_index(drop=True)
-
-
 def without_guide(name: str) -> AbstractContextManager:
     rng = np.random.default_rng(SEED)
-    return patch.object(tree_search, name, lambda *_: lambda orders, _: rng.random(len(orders)))
+    return patch.object(search, name, lambda *_: lambda orders, _: rng.random(len(orders)))
 
 
 def halving_with(**changes: Any) -> Removal:
     return partial(patch.object, halving, "HALVING", replace(halving.HALVING, **changes))
 
 
-def without_carry_over() -> AbstractContextManager:
+def without_survey() -> AbstractContextManager:
     return patch.dict(planners.PLANNERS, auto=planners.PLANNERS["rehearsal"])
 
 
@@ -69,7 +56,6 @@ ABLATIONS = {
         *like("mnist-5"),
         10,
         {
-            "Gaussian process": partial(patch.object, halving, "GaussianProcess", PlainMeans),
             "later rounds": halving_with(lengths=()),
             "faster BatchNorm": partial(
                 patch.object, rehearsal, "_faster_batchnorm", lambda *_: nullcontext()
@@ -81,15 +67,14 @@ ABLATIONS = {
         partial(class_pairs, "mnist", 10),
         10,
         {
-            "carry-over model": without_carry_over,
-            "neighbours": halving_with(climbs=0),
+            "survey": without_survey,
         },
     ),
-    "plan-cnn-5": Ablation(*like("cnn-5"), 30, {"carry-over model": without_carry_over}),
+    "plan-cnn-5": Ablation(*like("cnn-5"), 30, {"survey": without_survey}),
     "plan-cnn-4": Ablation(
         *like("cnn-4"),
         10,
-        {"check of faithfulness": partial(patch.object, search, "_agree", lambda *_: True)},
+        {"check of faithfulness": partial(patch.object, rehearsal, "_agree", lambda *_: True)},
     ),
     "best-mnist-5": Ablation(
         *like("mnist-5"),

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import taskorder as to
-from taskorder.planning.probes import judging
+from taskorder.planning.cost import holding_out
 from taskorder.training.averaging import averaged
 from taskorder.training.state import State
 from taskorder.training.trainer import Trainer
@@ -25,7 +25,7 @@ class Judge:
 
     def __init__(self, learner: to.Learner, tasks: Sequence[to.Task]) -> None:
         self.whole = Trainer(learner, tasks)
-        self.held = judging(self.whole, HELD_OUT, SEED)
+        self.held = holding_out(self.whole, SEED, HELD_OUT, keeps_run=True)
 
     def trained(self, order: Sequence[str], rate_factor: float = 1) -> State:
         learner = self.held.learner

@@ -14,20 +14,19 @@ from typing import Any, overload
 
 import pandas as pd
 
-from .rankings import Ranking
 from .reports import Audit
 from .run_tables import tested_scale, with_failures
 from ..base.arguments import one_of, whole_number
-from ..base.order_text import Order, written_orders
+from ..base.display import Order, written_orders
 from ..base.tables import only_scale
 from ..data.isolation import derive_rng
 from ..data.tasks import checked_order, tasks_by_name
+from ..orders import EveryRunFailed, train_orders
+from ..rankings import Ranking
 from ..runs.external import External, as_names, external_tasks
-from ..runs.external_store import study_key
-from ..runs.orders import EveryRunFailed, train_orders
-from ..training.learner import Learner
+from ..runs.external_runs import study_key
+from ..training.learner import Learner, problem_of, scale_of
 from ..training.problems import Language
-from ..training.settings import problem_of, scale_of
 from ..training.trainer import Trainer
 
 # %% ../../nbs/auditing/audits.ipynb #ce6445c1

@@ -17,11 +17,10 @@ from typing import Any
 
 import numpy as np
 
-from .columns import OTHER_NAMES, SETTING
+from .layouts import OTHER_NAMES, SETTING
 from ..base.arguments import listing, one_of
-from ..base.order_text import Order
-from ..base.table_files import read_text
-from ..base.tables import is_start
+from ..base.display import Order
+from ..base.tables import is_start, read_text
 
 # %% ../../nbs/auditing/log_formats.ipynb #e6265160
 _NUMBER = r"(?:[\w.]+\()?(-?\d+\.?\d*(?:e[+-]?\d+)?|nan)"

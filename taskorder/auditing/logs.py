@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from .columns import SETTING, learner_name
+from .layouts import SETTING, learner_name
 from taskorder.auditing.log_formats import (
     LoggedRun,
     UnnamedStreams,
@@ -26,10 +26,9 @@ from taskorder.auditing.log_formats import (
     staged_run,
 )
 from ..base.arguments import listing
-from ..base.order_text import Order
-from ..base.run_rows import run_row
-from ..base.table_files import read_text
-from ..base.tables import only_scale, scale_named
+from ..base.display import Order
+from ..base.tables import only_scale, read_text, scale_named
+from ..metrics import run_row
 
 Runs = list[tuple[str, LoggedRun]]  # each with the name of its file or folder
 

@@ -12,15 +12,27 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from .designs import Design, design_of, has_failed
-from .pictures import plot_audit, plot_positions
-from .positions import position_tests, task_positions
-from .presentation import audit_card, audit_latex, audit_page
-from .standing import best_lead, gap_to_others, share_beaten
-from .variance import ALPHA, Variance, seeds_needed, split_variance
+from taskorder.auditing.anova import (
+    ALPHA,
+    Design,
+    Variance,
+    design_of,
+    has_failed,
+    seeds_needed,
+    split_variance,
+)
+from .claims import best_lead, gap_to_others, position_tests, share_beaten, task_positions
+from taskorder.auditing.presentation import (
+    audit_card,
+    audit_latex,
+    audit_page,
+    plot_audit,
+    plot_positions,
+    runs_csv,
+    written,
+)
 from .wording import audit_methods, audit_verdict, in_words
-from ..base.exports import runs_csv, written
-from ..base.scales import Scale
+from ..base.display import Scale
 from ..base.tables import score_columns, score_name
 
 if TYPE_CHECKING:

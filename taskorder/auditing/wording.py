@@ -12,16 +12,14 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from .designs import Design, has_means
-from .positions import are_permutations
-from .variance import ALPHA
-from ..base.display import arrows, decimals_for, score_label
-from ..base.scales import Scale
+from .anova import ALPHA, Design, has_means
+from .claims import are_permutations
+from ..base.display import Scale, arrows, decimals_for, score_label
 from ..base.tables import score_name
 
 if TYPE_CHECKING:
-    from taskorder.auditing.rankings import Ranking
     from taskorder.auditing.reports import Audit
+    from taskorder.rankings import Ranking
 
 # %% auto #0
 __all__ = ['p_text', 'in_words', 'capitalised', 'label_of', 'decimals_of', 'audit_verdict', 'ranking_verdict', 'audit_methods',

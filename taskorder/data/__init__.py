@@ -1,5 +1,1 @@
 """Tasks and their examples."""
-
-from .._public import served
-
-__all__, __getattr__, __dir__ = served(__name__)

@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.utils.data import ConcatDataset, Dataset, Subset
 
 from ..base.arguments import listing
-from .collation import LABEL_KEYS, inputs_and_label, is_table, read_items, some_items
+from .batches import LABEL_KEYS, inputs_and_label, is_table, read_items, some_items
 from .isolation import isolated
 
 # %% ../../nbs/data/classes.ipynb #d6556a13

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from ..base.display import new_figure
-from .questions import Estimates, Question, order_and_seed, plot_estimates, random_orders
+from ..findings import Estimates, Question, order_and_seed, plot_estimates, random_orders
 
 # %% ../../nbs/paper/43_blur.ipynb #63cdfff9
 _SHARES = [0, 0.2, 0.4, 0.6, 0.7, 0.8]

@@ -11,14 +11,15 @@ from typing import Any
 import pandas as pd
 
 from ..base.display import new_figure
-from .order_effects import ratio_of, variances_by_set
-from taskorder.paper.questions import (
+from taskorder.findings import (
     Estimates,
     Question,
     order_and_seed,
     path_gaps,
     plot_estimates,
     random_and_curvature_orders,
+    ratio_of,
+    variances_by_set,
 )
 
 # %% ../../nbs/paper/41_heads.ipynb #86b0e48b

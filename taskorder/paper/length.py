@@ -11,15 +11,17 @@ from typing import Any
 import pandas as pd
 
 from ..base.display import new_figure
-from .order_effects import mean_of, ratio_of, variances_by_set
-from taskorder.paper.questions import (
+from taskorder.findings import (
     Estimates,
     Question,
     by_path,
+    mean_of,
     order_and_seed,
     path_gaps,
     plot_estimates,
     random_and_curvature_orders,
+    ratio_of,
+    variances_by_set,
 )
 
 # %% ../../nbs/paper/42_length.ipynb #e51d09c8

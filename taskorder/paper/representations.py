@@ -14,18 +14,18 @@ import torch
 
 from ..base.display import new_figure
 from ..data.tasks import Task
-from ..distances.measures import measure_for
-from .order_effects import mean_of
-from taskorder.paper.questions import (
+from ..distances import measure_for
+from taskorder.findings import (
     Estimates,
     Question,
     by_path,
     curvature_orders,
+    mean_of,
     path_gaps,
     plot_estimates,
 )
-from .task_sets import TaskSet
-from ..runs.keys import extend, setup_key, start_key
+from .protocols import TaskSet
+from ..runs.resources import extend, setup_key, start_key
 from ..runs.store import Store, encode_entry
 from ..training.state import State
 from ..training.trainer import Trainer

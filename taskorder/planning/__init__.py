@@ -1,5 +1,1 @@
-"""Choosing an order."""
-
-from .._public import served
-
-__all__, __getattr__, __dir__ = served(__name__)
+"""Choosing an order, and searching for the best model."""

@@ -6,22 +6,31 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
-from ..base.display import arrows, html_card
-from ..base.scales import Scale
-from .search_picture import plot_search
+from taskorder.base.display import (
+    PALETTE,
+    PATH_COLOURS,
+    Scale,
+    arrows,
+    decimals_for,
+    html_card,
+    score_label,
+    write,
+)
+from ..base.labels import Lettering, faint, ink, is_light, panel_size, task_colours
+from ..runs.tree import Order
 from ..training.joint import Joint
-from ..training.result import FinalModel
-from ..training.run import Run
+from ..training.run import FinalModel, Run
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # %% auto #0
-__all__ = ['Best']
+__all__ = ['Best', 'plot_search']
 
 # %% ../../nbs/planning/best.ipynb #ba59a8ba
 def _side_by_side(best: Best, joint: Joint | None) -> pd.DataFrame:
@@ -114,3 +123,195 @@ class Best(FinalModel):
 
     def _repr_html_(self) -> str:
         return _card(self)
+
+# %% ../../nbs/planning/best.ipynb #38f964e8
+def _leaves(best: Best) -> list[Order]:
+    "The ends of all branches: the finished orders, best first, and then the others, longest first."
+    inner = {stage[:-1] for stage in best._stages}
+    finished = list(best.tried["order"])
+    unfinished = set(best._stages) - inner - set(finished)
+    return finished + sorted(unfinished, key=lambda stage: (-len(stage), stage))
+
+
+def _starts(order: Order) -> list[Order]:
+    return [order[:length] for length in range(len(order) + 1)]
+
+
+def _rows(leaves: list[Order]) -> dict[Order, int]:
+    "The row of every stage on the way to these leaves, which is that of its best leaf."
+    ranks: dict[Order, int] = {}
+    for rank, leaf in enumerate(leaves):
+        for stage in _starts(leaf):
+            ranks.setdefault(stage, rank)
+    rows: dict[Order, int] = {}
+    for row, leaf in enumerate(sorted(leaves, key=lambda leaf: [ranks[stage] for stage in _starts(leaf)])):
+        for stage in _starts(leaf):
+            rows.setdefault(stage, row)
+    return rows
+
+# %% ../../nbs/planning/best.ipynb #c1b0a593
+_ROW = 0.3
+_LEAST_ROW = 0.22
+_MOST_ROWS = 30
+_COLUMN = 0.85  # of scores
+_BESIDE = 2 * _COLUMN + 1  # the two columns of scores, and the remarks
+_WIDEST_TREE = 6.5
+_GREY = PATH_COLOURS["random"]
+_WINNER = PALETTE[2]
+
+
+def _tree_inches(names: Lettering, n_tasks: int) -> float:
+    return (n_tasks + 1) * (0.07 * names.longest + 0.28)
+
+
+def _draw_tree(ax: Axes, best: Best, rows: dict[Order, int], names: Lettering, points: float) -> None:
+    colours = task_colours(best.order)
+    ax.plot(0, 0, "o", color=ink(), zorder=3)
+    for stage, row in rows.items():
+        if not stage:
+            continue
+        depth, above = len(stage), rows[stage[:-1]]
+        is_kept = any(order[:depth] == stage for order in best.merged or [best.order])
+        line: dict[str, Any] = (
+            {"color": ink(), "linewidth": 2} if is_kept else {"color": _GREY, "linewidth": 1}
+        )
+        ax.plot(
+            [depth - 1, depth - 0.5, depth - 0.5, depth], [above, above, row, row], zorder=1 + is_kept, **line
+        )
+        colour = colours[stage[-1]]
+        box = {"boxstyle": "round,pad=0.25", "facecolor": colour, "linewidth": 0}
+        letters = "black" if is_light(colour) else "white"
+        text = ax.text(depth, row, "", ha="center", va="center", size=points, color=letters, bbox=box)
+        write(text, names[stage[-1]])
+
+
+def _draw_average(ax: Axes, ends: list[int], row: int, n_tasks: int, is_winner: bool) -> None:
+    "Join the orders in the rows `ends` to a star in `row`."
+    colour = ink() if is_winner else _GREY
+    edge = n_tasks + 0.65
+    for end in ends:
+        ax.plot(
+            [n_tasks, edge], [end, end], color=colour, linewidth=1, marker="o", markersize=5, markevery=[1]
+        )
+    ax.plot([edge, edge], [min(ends), row], color=colour, linewidth=1)
+    ax.plot(edge, row, "*", color=colour, markersize=13, clip_on=False)
+    _caption(ax, f"average of {len(ends)} orders", edge, row)
+
+
+def _caption(ax: Axes, text: str, x: float, row: int) -> None:
+    ax.annotate(text, (x, row), (-10, 0), textcoords="offset points", ha="right", va="center", size=9)
+
+
+def _draw_cells(ax: Axes, row: float, cells: list[str], **style: Any) -> None:
+    "Write a row's two scores and its remark at the right of the axes."
+    place: dict[str, Any] = {
+        "xycoords": ax.get_yaxis_transform(),
+        "textcoords": "offset points",
+        "va": "center",
+    }
+    for cell, columns, align in zip(cells, [0.5, 1.5, 2.1], ["center", "center", "left"], strict=True):
+        ax.annotate(
+            cell, (1, row), (72 * (_COLUMN * columns - _BESIDE), 0), ha=align, size=9, **place | style
+        )
+
+
+def _room_for_tree(ax: Axes) -> float:
+    "The width that the scores leave. A layout will stretch the axes to fill their panel."
+    is_stretched = ax.figure.figure.get_layout_engine() is not None
+    width = panel_size(ax)[0] - 0.1 if is_stretched else ax.bbox.width / ax.figure.dpi
+    return max(width - _BESIDE, 0.3 * width)
+
+# %% ../../nbs/planning/best.ipynb #b8cd9d35
+def _cells(best: Best, means: pd.Series) -> dict[Any, list[str]]:
+    "The held-out score, validation score and remark for each leaf, for the 'average' and for 'joint' training."
+    decimals = decimals_for(best.metric, [*means, *best.tried["objective"]])
+
+    def number(score: float) -> str:
+        return "" if np.isnan(score) else f"{score:.{decimals}f}"
+
+    def judged(candidate: dict[str, Any], is_winner: bool, validation: float) -> list[str]:
+        remarks = {"winner": is_winner, "misses a floor": candidate.get("shortfall", 0) > 0}
+        remark = ",\n".join(text for text, applies in remarks.items() if applies)
+        return [number(candidate["objective"]), number(validation), remark]
+
+    cells: dict[Any, list[str]] = {
+        stage: ["", "", "not finished" if succeeded else "failed"]
+        for stage, succeeded in best._stages.items()
+    }
+    for tried in best.tried.to_dict("records"):
+        is_best = tried["order"] == best.order
+        cells[tried["order"]] = judged(
+            tried, is_best and not best.merged, means.iloc[0] if is_best else np.nan
+        )
+    for average in best.averages.head(1).to_dict("records"):
+        cells["average"] = judged(average, bool(best.merged), means.iloc[1] if best.merged else np.nan)
+    if "joint training" in means:
+        cells["joint"] = ["", number(means["joint training"]), ""]
+    return cells
+
+
+def _title(best: Best, compared: pd.DataFrame, left_out: int) -> str:
+    lines = [f"Orders searched, scored by {score_label(Scale.of(compared))}"]
+    if compared.isna().any(axis=None):
+        lines.append("The validation averages leave out the watched tasks.")
+    if left_out:
+        lines.append(f"{left_out} more {'branch is' if left_out == 1 else 'branches are'} not shown.")
+    return "\n".join(lines)
+
+# %% ../../nbs/planning/best.ipynb #b7fde7d2
+def plot_search(best: Best, compared: pd.DataFrame, ax: Axes | None = None) -> Axes:
+    "Draw the search's tree. `compared` is the table that `best.compare` gives."
+    n, leaves = len(best.order), _leaves(best)
+    cells = _cells(best, compared.dropna(axis=1).mean(axis=1))
+    extras = [name for name in ("average", "joint") if name in cells]
+    averaged = best.averages["orders"].iloc[0] if "average" in cells else ()
+
+    names = Lettering(best.order)
+    room = _WIDEST_TREE if ax is None else _room_for_tree(ax)
+    if _tree_inches(names, n) > room and names.longest > 2:
+        names = Lettering(best.order, letters=True)
+    most = (
+        _MOST_ROWS
+        if ax is None
+        else int((panel_size(ax)[1] - names.size(7, 1.3)[1]) / _LEAST_ROW) - len(extras)
+    )
+    needed = {best.order, *averaged}
+    spare = [leaf for leaf in leaves if leaf not in needed][: max(0, most - len(needed))]
+    shown = [leaf for leaf in leaves if leaf in needed or leaf in spare]
+    height = len(shown) + len(extras)
+    ax = names.axes(ax, max(3.2, _tree_inches(names, n)) + _BESIDE, 1.4 + _ROW * height)
+
+    rows = _rows(shown)
+    squeeze = _room_for_tree(ax) / _tree_inches(names, n)
+    _draw_tree(ax, best, rows, names, points=8.5 * float(np.clip(squeeze, 0.5, 1)))
+    places: dict[Any, int] = {leaf: rows[leaf] for leaf in shown}
+    places |= {name: row for row, name in enumerate(extras, start=len(shown))}
+    if averaged:
+        _draw_average(ax, [rows[order] for order in averaged], places["average"], n, bool(best.merged))
+    if "joint" in places:
+        ax.plot([0, 0, n], [0, places["joint"], places["joint"]], ":", color=_GREY)
+        box = {"boxstyle": "round,pad=0.25", "facecolor": "0.35", "linewidth": 0}
+        ax.text(
+            n, places["joint"], "joint training", ha="right", va="center", size=9, color="white", bbox=box
+        )
+    for name, row in places.items():
+        _draw_cells(ax, row, cells[name])
+    winner = places["average" if best.merged else best.order]
+    ax.axhspan(winner - 0.48, winner + 0.48, color=_WINNER, alpha=faint(0.2), linewidth=0)
+
+    is_average = np.allclose(best.tried["objective"], best.tried[Scale.of(compared).average], equal_nan=True)
+    headings = [
+        f"{best._JUDGED_BRIEFLY}\n{'average' if is_average else 'objective'}",
+        f"{best._SOURCE}\naverage",
+        "",
+    ]
+    _draw_cells(ax, -0.5, headings, va="bottom", style="italic")
+    write(ax.set_title("", loc="left", size=10, pad=28), _title(best, compared, len(leaves) - len(shown)))
+    share = _room_for_tree(ax) / (_room_for_tree(ax) + _BESIDE)
+    ax.set(xlim=(-0.3, (n + 1.1) / share - 0.3), ylim=(height - 0.5, -0.5), yticks=[])
+    ax.set_xticks(range(0, n + 1, 1 + n // 25))
+    ax.set_xlabel("tasks trained", x=share / 2)
+    ax.spines["bottom"].set_bounds(0, n)
+    ax.spines[["left", "top", "right"]].set_visible(False)
+    names.key(ax)
+    return ax

@@ -1,1 +1,1 @@
-"""Many runs: the tree walker, workers and the store."""
+"""Many runs: the tree, workers and the store."""

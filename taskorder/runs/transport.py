@@ -20,8 +20,8 @@ import cloudpickle
 import torch
 from torch import Tensor, nn
 
-from ..base.origins import origin
-from ..training.sharing import Constants, lazy_copy, shared_place
+from ..base.arguments import origin
+from ..training.modules import Constants, lazy_copy, shared_place
 
 # %% ../../nbs/runs/transport.ipynb #81b959ca
 _known: ContextVar[Constants] = ContextVar("known")

@@ -1,5 +1,6 @@
 """One run."""
 
-from .._public import served
+import lazy_loader
 
-__all__, __getattr__, __dir__ = served(__name__)
+# Loaded on first use, since `taskorder.stage` is built from this folder and joint training from that.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

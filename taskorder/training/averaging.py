@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..data.tensors import Pair
-from .sharing import unchanged
+from ..data.batches import Pair
+from .modules import unchanged
 from .state import State
 
 # %% ../../nbs/training/averaging.ipynb #404a0d0a

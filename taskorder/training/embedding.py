@@ -15,22 +15,18 @@ from torch import Tensor, nn
 
 from ..base.arguments import listing, whole_number
 from ..base.display import progress_bar
+from ..data.batches import Inputs, input_tensors
 from ..data.examples import Examples
-from ..data.holding_out import varies
-from ..data.image_cache import has_fixed_images
-from ..data.isolation import derive_seed, isolated
-from ..data.tasks import Task, tasks_by_name
-from ..data.tensors import Inputs, input_tensors
-from .ambient import Ambient
-from .channels_last import suits_channels_last
-from .criterion import Criterion
-from .layout import first_and_last, settle_layout, tried
+from ..data.isolation import Ambient, derive_seed, isolated
+from ..data.loading import has_fixed_images
+from ..data.tasks import Task, tasks_by_name, varies
 from .learner import Learner
 from .modules import copy_module
-from .placement import TaskData
+from .placement import TaskData, first_and_last, settle_layout, tried
 from .problem import Problem
 from .scoring import mixes_examples
-from .state import State
+from .start import suits_channels_last
+from .state import Criterion, State
 
 # %% ../../nbs/training/embedding.ipynb #2f76eb70
 def _mean_over_tokens(hidden: Tensor, inputs: Inputs) -> Tensor:

@@ -16,20 +16,16 @@ import pandas as pd
 from torch import Tensor, nn
 
 from ..base.display import html_card, progress_bar
+from ..data.batches import Pair
 from ..data.examples import Examples
 from ..data.isolation import derive_rng
 from ..data.tasks import Task
-from ..data.tensors import Pair
-from .batches import batches
-from .cautions import refuse_own_training
-from .fitting import diverged
-from .learner import Learner
-from .mixing import loss_through
-from .optimizers import highest_rate
-from .result import FinalModel
+from .checks import refuse_own_training
+from .learner import Learner, batches, highest_rate
+from .loop import autograd_fit, loss_through
+from .run import FinalModel
 from .state import State
-from .steps import autograd_fit
-from .trainer import Trainer, guarded
+from .trainer import Trainer, diverged, guarded
 
 # %% ../../nbs/training/joint.ipynb #d54d796d
 @dataclass(frozen=True)

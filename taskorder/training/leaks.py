@@ -20,7 +20,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..base.origins import origin
+from ..base.arguments import origin
 
 _MOST_ITEMS = 32  # of a container, beyond which only its length is watched
 _DEPTH = 10

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..data.batches import Inputs, Pair
 from ..data.examples import given_labels
-from ..data.tensors import Inputs, Pair
 from .modules import logits_of
 
 # %% auto #0

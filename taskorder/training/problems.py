@@ -19,8 +19,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..data.batches import Inputs, Pair, class_indices
 from ..data.examples import given_labels
-from ..data.tensors import Inputs, Pair, class_indices
 from .modules import logits_of
 from .problem import Problem
 

@@ -28,11 +28,10 @@ from torch import Tensor, nn
 from ..base.arguments import listing, one_of
 from ..data.isolation import derive_seed, isolated
 from .averaging import lora_factors, note_wider_rank, set_factor
-from .heads import put_head
 from .learner import Learner
-from .sharing import unchanged
+from .modules import unchanged
 from .start import own_model
-from .state import State
+from .state import State, put_head
 
 _FORMAT = 1
 

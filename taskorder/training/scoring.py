@@ -15,13 +15,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..data.batches import Inputs, Pair, has_rows, input_tensors, rows_of
 from ..data.examples import Examples
 from ..data.isolation import isolated
-from ..data.tensors import Inputs, Pair, has_rows, input_tensors, rows_of
-from .criterion import Criterion
-from .learner import Learner
+from .learner import Learner, is_torchmetric, metric_of
 from .problem import Metric, Problem
-from .settings import is_torchmetric, metric_of
+from .state import Criterion
 
 Chunks = Iterable[tuple[Tensor, Tensor]]  # outputs and targets
 _MOST_HELD = 2**26  # outputs for single tokens, which is 256 MB

@@ -1,5 +1,7 @@
 """Live views for JupyterLab."""
 
-from .._public import served
+from .distances import distance_explorer
+from .gratings import grating_explorer
+from .playground import order_playground
 
-__all__, __getattr__, __dir__ = served(__name__)
+__all__ = ["distance_explorer", "grating_explorer", "order_playground"]

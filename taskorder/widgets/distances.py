@@ -19,16 +19,12 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 from ..base.arguments import whole_number
-from ..base.constraints import by_priority, precedence
 from ..base.display import PATH_COLOURS
-from ..base.graph import plot_graph
-from ..base.paths import Route, best_path, path_length
-from ..base.plots import colour_scale, plot_distances
-from ..base.shortest_path import quick_path
 from ..base.tables import distance_table
 from ..data.tasks import Task, tasks_by_name
-from ..distances.measures import MEASURES
-from ..distances.tables import distance_tables
+from ..distances import MEASURES, distance_tables
+from ..paths import Route, best_path, by_priority, path_length, precedence, quick_path
+from ..plots import colour_scale, plot_distances, plot_graph
 from ..training.learner import Learner
 from .live import Panel, histogram, task_setting
 

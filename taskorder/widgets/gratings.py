@@ -13,7 +13,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ..base.display import PALETTE
-from ..data.gratings import GratingTask, _draw_parameters, grating_task
+from ..gratings import GratingTask, _draw_parameters, grating_task
 from .live import Panel
 
 # %% ../../nbs/widgets/gratings.ipynb #8e7d2710

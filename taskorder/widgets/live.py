@@ -21,8 +21,7 @@ import traitlets
 from IPython.display import display, update_display
 from matplotlib.figure import Figure
 
-from ..base.lettering import Lettering
-from ..base.task_styles import short_labels, task_colours
+from ..base.labels import Lettering, short_labels, task_colours
 
 # %% ../../nbs/widgets/live.ipynb #fb4eae39
 def _read(name: str) -> str:

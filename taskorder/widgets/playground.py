@@ -16,16 +16,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ..base.arguments import whole_number
-from ..base.display import decimals_for, score_label
-from ..base.metrics import average_accuracy, forgetting
-from ..base.plots import plot_accuracy
-from ..base.scales import Scale
+from ..base.display import Scale, decimals_for, score_label
 from ..data.tasks import Task, checked_order, tasks_by_name
-from ..planning.choosing import choose_order
-from ..planning.plan import Plan
-from ..training.learner import Learner
+from ..metrics import average_accuracy, forgetting
+from ..planning.choosing import Plan, choose_order
+from ..plots import plot_accuracy
+from ..training.learner import Learner, is_torchmetric
 from ..training.run import _run
-from ..training.settings import is_torchmetric
 from ..training.trainer import Trainer
 from .live import Panel, histogram, task_setting
 

@@ -9,6 +9,7 @@ import sys
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from unittest import mock
 
 import torch
@@ -66,9 +67,9 @@ PAIRS = [
 ]
 # A user's code can mention any public module or name, or hold one of our objects.
 EVERYTHING = [
-    *map(import_module, API["modules"]),
+    *map(ModuleType, API["modules"]),
     *(
-        getattr(import_module(module), name)
+        getattr(to, name) if name in to.__all__ else getattr(import_module(module), name)
         for module, _, name in (path.rpartition(".") for path in API["signatures"])
         if module in API["modules"]
     ),
@@ -126,7 +127,7 @@ def numbers(store):
 
 
 if __name__ == "__main__":
-    from taskorder._trainer import Trainer
+    Trainer = import_module("taskorder._trainer").Trainer  # where the release had it
 
     def fit_all_but_the_last(trainer, state, task, seed, fit=Trainer.fit):
         if task == "c":

@@ -18,7 +18,8 @@ from unittest import mock
 import pandas as pd
 
 import taskorder as to
-from taskorder._cli import main
+from taskorder._public import MODULES
+from taskorder.cli.main import main
 
 
 def parameters(function):
@@ -33,7 +34,7 @@ def signatures(modules):
     """The arguments of each function, class and method. Other members of a class are None."""
     found = {}
     for module in map(import_module, modules):
-        for name in module.__all__:
+        for name in MODULES.get(module.__name__.removeprefix("taskorder."), to.__all__):
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             found[path] = parameters(value)
             if inspect.isclass(value):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import surface
 
+SHOWN = json.loads((Path(__file__).parent / "687c094/api.json").read_text())
 pytestmark = pytest.mark.xdist_group("released names")
 
 
@@ -48,16 +49,26 @@ def test_the_comparison_notices_a_break(changed, fits):
     assert still_fits(surface.parameters(lambda a, b=1, *, c=2: None), surface.parameters(changed)) == fits
 
 
+def without_module(path, api):
+    return path.removeprefix(
+        max((f"{each}." for each in api["modules"] if path.startswith(f"{each}.")), key=len)
+    )
+
+
 def test_names_and_signatures(released):
-    current, then = surface.signatures(released["modules"]), released["signatures"]
+    """A name is promised under the path that the reference shows."""
+    current = surface.signatures(SHOWN["modules"])
+    homes = {without_module(path, SHOWN): path for path in SHOWN["signatures"]}
+    then = {homes[without_module(path, released)]: each for path, each in released["signatures"].items()}
     assert [path for path in then if path not in current] == []
     assert [path for path in then if not still_fits(then[path], current[path])] == []
 
 
-def test_every_path_to_a_name_gives_one_object(released):
+def test_every_path_is_a_file_and_gives_one_object():
     package = import_module("taskorder")
-    for module in map(import_module, released["modules"][1:]):
+    for module in map(import_module, SHOWN["modules"][1:]):
         assert getattr(package, module.__name__.removeprefix("taskorder.")) is module
+        assert Path(module.__file__).is_file()
         for name in set(module.__all__) & set(package.__all__):
             assert getattr(module, name) is getattr(package, name)
 
