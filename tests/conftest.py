@@ -49,19 +49,31 @@ def expected(tmp_path_factory):
 
 
 @pytest.fixture
-def stop_after(monkeypatch):
-    """Interrupts the study once, when this many tasks have been trained."""
-    from taskorder.training import trainer as _trainer
+def trained(monkeypatch):
+    """The tasks that this process has trained. A Learner's own hooks would change its keys, so this reaches inside."""
+    from taskorder.training.trainer import Trainer
+
+    class Log(list):
+        limit = None
+
+    def fit(trainer, state, task, seed, original=Trainer.fit):
+        if len(log) == log.limit:
+            log.limit = None
+            raise KeyboardInterrupt
+        log.append(task)
+        original(trainer, state, task, seed)
+
+    log = Log()
+    monkeypatch.setattr(Trainer, "fit", fit)
+    return log
+
+
+@pytest.fixture
+def stop_after(trained):
+    """Interrupts the study once, when this many more tasks have been trained."""
 
     def arm(count):
-        fit, left = _trainer.Trainer.fit, iter(range(count, -1000, -1))
-
-        def fit_or_stop(*arguments):
-            if next(left) == 0:
-                raise KeyboardInterrupt
-            fit(*arguments)
-
-        monkeypatch.setattr(_trainer.Trainer, "fit", fit_or_stop)
+        trained.limit = len(trained) + count
         return pytest.raises(KeyboardInterrupt)
 
     return arm

@@ -14,8 +14,6 @@ from tiny import PLAIN, learner_for, tasks_for
 from torch import nn
 
 import taskorder as to
-from taskorder.training import trainer as training
-from taskorder.training.state import State
 
 
 def line_tasks(angles, n_train=400, n_val=300):
@@ -96,7 +94,7 @@ def test_a_search_that_watches_a_task_shares_no_scores_with_one_that_trains_it(t
         (3, {"epochs": 2}, {"objective": "forgetting", "watch": ["odd"]}),
     ],
 )
-def test_cost_is_what_passed_through_the_model(budget, settings, options, monkeypatch):
+def test_cost_is_what_passed_through_the_model(budget, settings, options):
     passed = []
 
     def count(_, inputs, outputs):
@@ -108,14 +106,19 @@ def test_cost_is_what_passed_through_the_model(budget, settings, options, monkey
         net.register_forward_hook(count)
         return net
 
-    for check in ("settle_layout", "check_start"):
-        monkeypatch.setattr(training, check, lambda *_: None)
     learner, tasks = LEARNER.replace(model=model, lr=0.05, **settings), line_tasks(FAN, n_val=1)
-    to.train(learner, [task for task in tasks if task.name not in options.get("watch", [])])
-    one_run = sum(passed)
+    trained = [task for task in tasks if task.name not in options.get("watch", [])]
+    to.train(learner.replace(method=None, steps=1), trained)
+    checks = sum(passed) - 16 * len(trained)  # every call first tries the model on a few examples
+    passed.clear()
+    to.train(learner, trained)
+    one_run = sum(passed) - checks
     passed.clear()
     best = to.train_best(learner, tasks, budget=budget, n_jobs=1, **options)
-    assert best.cost == pytest.approx(sum(passed) / one_run) and budget - 1.2 < best.cost <= budget
+    assert (
+        best.cost == pytest.approx((sum(passed) - checks) / one_run, abs=0.01)
+        and budget - 1.2 < best.cost <= budget
+    )
 
 
 @pytest.mark.parametrize("n", [4, 8])
@@ -216,15 +219,17 @@ def test_twenty_tasks_hold_few_states():
     live = []
 
     def counting(stage):
-        if len(stage.memory.setdefault("seen", [])) % 6 == 0:
-            live.append(sum(type(each) is State for each in gc.get_objects()))
+        if len(stage.memory.setdefault("seen", [])) % 10 == 9:
+            live.append(sum(type(each) is Tiny for each in gc.get_objects()))
         stage.memory["seen"].append(stage.task)
         stage.fit()
 
     tasks = line_tasks({f"t{i}": 40 if i < 19 else 220 for i in range(20)})
     gc.collect()
-    before = sum(type(each) is State for each in gc.get_objects())
-    best = to.train_best(LEARNER.replace(method=counting, steps=15), tasks, budget=3, n_jobs=1)
+    before = sum(type(each) is Tiny for each in gc.get_objects())
+    best = to.train_best(
+        LEARNER.replace(model=lambda: Tiny(2, 1), method=counting, steps=15), tasks, budget=3, n_jobs=1
+    )
     assert best.order[-1] != "t19" and len(best.tried) > 3 and best.run.scores.shape == (20, 20)
     assert max(live) - before <= 12 + 5  # the search keeps twelve
 
@@ -246,30 +251,20 @@ def test_workers_change_nothing(where):
 
 
 @pytest.mark.parametrize("merge", [False, True])
-def test_an_interrupted_search_resumes_and_a_finished_one_trains_nothing(merge, tmp_path, monkeypatch):
+def test_an_interrupted_search_resumes_and_a_finished_one_trains_nothing(
+    merge, tmp_path, trained, stop_after
+):
     tasks, options = (
         line_tasks({f"t{i}": 25 * i for i in range(6)}),
         {"budget": 5, "merge": merge, "n_jobs": 1},
     )
-    fit, fitted, limit = training.Trainer.fit, [], [10**6]
-
-    def mortal(self, state, task, seed):
-        if len(fitted) == limit[0]:
-            raise KeyboardInterrupt
-        fitted.append(task)
-        fit(self, state, task, seed)
-
-    monkeypatch.setattr(training.Trainer, "fit", mortal)
     whole = to.train_best(LEARNER, tasks, **options)
-    total = len(fitted)
-    fitted.clear()
-    limit[0] = total - 4
-    with pytest.raises(KeyboardInterrupt):
+    total = len(trained)
+    with stop_after(total - 4):
         to.train_best(LEARNER, tasks, store=tmp_path, **options)
-    limit[0] = 10**6
     for _ in range(2):
         again = to.train_best(LEARNER, tasks, store=tmp_path, **options)
-        assert len(fitted) == total and again.cost == whole.cost and again.merged == whole.merged
+        assert len(trained) == 2 * total and again.cost == whole.cost and again.merged == whole.merged
         assert again.run.scores.equals(whole.run.scores) and again.model.weight.equal(whole.model.weight)
     assert len(list(tmp_path.glob("checkpoints/*"))) == len({whole.order, *whole.merged})
     assert to.read_store(tmp_path).empty

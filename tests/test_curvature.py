@@ -6,8 +6,8 @@ from torch import nn
 from torch.nn import functional as F
 
 import taskorder as to
-from taskorder.curvature import directional_curvature
 from taskorder import curvature as _hessian
+from taskorder.curvature import directional_curvature
 
 
 class Wrapped(nn.Module):

@@ -7,7 +7,6 @@ import torch
 from torch import nn
 
 import taskorder as to
-from taskorder.training import trainer as _trainer
 
 METHODS = [
     "auto",
@@ -24,6 +23,7 @@ METHODS = [
     "periphery",
 ]
 LEARNER = to.Learner(lambda: to.relu_net(width=16), steps=40, batch_size=16, lr=0.02)
+CHECKS = 25  # the most examples on which a call first tries the model
 
 
 class Forbidden:
@@ -53,7 +53,7 @@ def test_every_method_keeps_constraints_never_reads_val_and_repeats(method):
 
 
 @pytest.fixture
-def counted(monkeypatch):
+def counted():
     """A learner whose model logs each pass, and that log."""
     passed = []
 
@@ -64,8 +64,6 @@ def counted(monkeypatch):
         )
         return net
 
-    for check in ("settle_layout", "check_start"):  # which try the model on a few examples
-        monkeypatch.setattr(_trainer, check, lambda *_: None)
     return LEARNER.replace(model=model), passed
 
 
@@ -75,7 +73,7 @@ def counted(monkeypatch):
 def test_cost_is_the_examples_that_passed_through_the_model(method, counted):
     learner, passed = counted
     plan = to.choose_order(learner, blind_tasks(4), method, n_jobs=1)
-    assert plan.cost == pytest.approx(sum(passed) / (4 * 40 * 16))
+    assert 0 <= sum(passed) - plan.cost * 4 * 40 * 16 < CHECKS
 
 
 @pytest.mark.parametrize("method", ["auto", "rehearsal"])
@@ -86,7 +84,7 @@ def test_cost_counts_what_a_learners_method_adds(method, defence, counted):
     one_run = sum(examples for examples in passed if examples >= 1)  # the rest score one example each
     passed.clear()
     plan = to.choose_order(learner, blind_tasks(4), method)
-    assert plan.cost == pytest.approx(sum(passed) / one_run)
+    assert plan.cost == pytest.approx(sum(passed) / one_run, abs=CHECKS / one_run)
 
 
 def test_training_that_cannot_be_shortened_names_the_budget_it_needs():

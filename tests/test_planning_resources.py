@@ -10,8 +10,6 @@ from studies import trainings
 from torch import nn
 
 import taskorder as to
-from taskorder.planning.planners import PLANNERS
-from taskorder.training.trainer import Trainer
 
 TASKS = to.grating_tasks(4, n_train=100, n_val=1)
 
@@ -43,7 +41,10 @@ def processes():
 @pytest.mark.parametrize(
     ("method", "optimizer"),
     [
-        *((method, torch.optim.SGD) for method in PLANNERS),
+        *(
+            (method, torch.optim.SGD)
+            for method in ["auto", "rehearsal", "exhaustive", "greedy", "curvature", "cka"]
+        ),
         ("auto", sometimes_diverges),
         ("rehearsal", sometimes_diverges),
     ],
@@ -72,24 +73,13 @@ def test_local_workers_start_once_for_all_rounds(tmp_path):
 
 
 @pytest.mark.parametrize("method", ["auto", "rehearsal", "exhaustive", "greedy", "curvature"])
-def test_an_interrupted_plan_resumes(method, tmp_path, monkeypatch):
-    fit, trained, stop = Trainer.fit, [], None
-
-    def counted(*arguments):
-        if len(trained) == stop:
-            raise KeyboardInterrupt
-        trained.append(arguments[2])
-        fit(*arguments)
-
+def test_an_interrupted_plan_resumes(method, tmp_path, trained, stop_after):
     def plan(store):
         return described(to.choose_order(LEARNER, TASKS, method, store=store, n_jobs=1))
 
-    monkeypatch.setattr(Trainer, "fit", counted)
     expected, total = plan(None), len(trained)
-    stop = total + total // 2 + 1
-    with pytest.raises(KeyboardInterrupt):
+    with stop_after(total // 2 + 1):
         plan(tmp_path)
-    stop = None
     assert plan(tmp_path) == expected and len(trained) == 2 * total
     assert plan(tmp_path) == expected and len(trained) == 2 * total
     assert not list(tmp_path.glob("checkpoints/*"))

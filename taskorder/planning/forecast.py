@@ -133,15 +133,17 @@ def _noise(observed: Sequence[Observation], stage: np.ndarray, task: np.ndarray)
 
 # %% ../../nbs/planning/forecast.ipynb #1ee76dd2
 class Forecast:
-    "Fitted to what was `observed` of `n` tasks, and of any watched ones after them."
+    "Fitted to what was `observed` of `n` tasks, and of any watched ones. It uses the `most` recent scores."
 
-    def __init__(self, observed: Sequence[Observation], n: int, has_heads: bool) -> None:
+    def __init__(
+        self, observed: Sequence[Observation], n: int, has_heads: bool, most: int = FORECAST.most_observed
+    ) -> None:
         self._has_heads = has_heads
         self._nodes = {(each.rehearsal, each.prefix): number for number, each in enumerate(observed)}
         merits = np.array([each.merits for each in observed])
         self._tasks = np.arange(width := merits.shape[1])
         self.seen = np.nanmin(merits), np.nanmax(merits)
-        stage, task = (each[-FORECAST.most_observed :] for each in np.nonzero(~np.isnan(merits)))
+        stage, task = (each[-most:] for each in np.nonzero(~np.isnan(merits)))
         self._mean = merits[stage, task].mean()
         values = merits[stage, task] - self._mean
 

@@ -59,15 +59,15 @@ HALVING = HalvingSettings()
 _ALL_DIVERGED = "Every rehearsal diverged. Lower lr, scale the inputs down, or raise the budget."
 
 # %% ../../nbs/planning/halving.ipynb #decf256e
-def _observations(trials: Sequence[Trial], rng: np.random.Generator) -> list[Observation]:
-    "Every stage once. If the forecast can't take all their scores, it gets a random sample of them."
+def _observations(trials: Sequence[Trial], most: int, rng: np.random.Generator) -> list[Observation]:
+    "Every stage once, with a random sample of their scores if there are more than `most`."
     stages = {
         (trial.rehearsal.score_all, trial.round, trial.order[:length]): (merits, trial.rehearsal)
         for trial in trials
         for length, merits in enumerate(trial.table, 1)
     }
     merits = np.array([merits for merits, _ in stages.values()])
-    merits.flat[rng.permutation(np.flatnonzero(~np.isnan(merits)))[FORECAST.most_observed :]] = np.nan
+    merits.flat[rng.permutation(np.flatnonzero(~np.isnan(merits)))[most:]] = np.nan
     return [
         Observation(prefix, row, min(rehearsal.probes, *rehearsal.held.values()), 2 * number + is_survey)
         for ((is_survey, number, prefix), (_, rehearsal)), row in zip(stages.items(), merits, strict=True)
@@ -88,7 +88,10 @@ class Estimates:
     def __init__(self, trials: Sequence[Trial], rehearser: Rehearser) -> None:
         self._space = space = rehearser.space
         has_heads = rehearser.trainer.learner.head == "per-task"
-        self._forecast = Forecast(_observations(trials, rehearser.rng), len(space), has_heads)
+        most = FORECAST.most_observed * (
+            1 if rehearser.is_complete else 2
+        )  # unlisted orders rest on it alone
+        self._forecast = Forecast(_observations(trials, most, rehearser.rng), len(space), has_heads, most)
         self._expected: dict[Positions, dict[str, float]] = {}
         self._sample = rehearser.listed if rehearser.is_complete else space.random(MOST_LISTED, rehearser.rng)
         self.correct(trials)
@@ -282,11 +285,12 @@ def _by_halving(rehearser: Rehearser, first: Rehearsal, may_survey: bool) -> Out
             raise FloatingPointError(_ALL_DIVERGED)
     estimates = Estimates([*surveyed, *rounds.trials], rehearser)
     for done, length in enumerate(lengths):
-        estimates.correct(rounds.trials)
         to_go = len(lengths) - done
-        pool = estimates.best_first(
-            rehearser, climbs=2 if to_go > 2 else 0
-        )  # the last two rounds only confirm
+        is_exploring = to_go > 2 and not rehearser.is_complete  # the last two rounds only confirm
+        if is_exploring and done:
+            estimates = Estimates([*surveyed, *rounds.trials], rehearser)
+        estimates.correct(rounds.trials)
+        pool = estimates.best_first(rehearser, climbs=2 if is_exploring else 0)
         if rehearser.is_complete:
             half = len(pool) // 2
             controls, contenders = pool[half:][-HALVING.controls :], pool[: min(HALVING.widths[done], half)]
