@@ -17,7 +17,7 @@ from taskorder.planning import best_model, halving, planners, rehearsal, search
 
 from .command import code_digest, kept, parsed
 from .search_settings import SEARCH_SETTINGS, SEED
-from .settings import FIRST_REPORTED, SETTINGS
+from .settings import FIRST_REPORTED, RELU, SETTINGS, class_pairs
 
 Removal = Callable[[], AbstractContextManager]
 
@@ -60,6 +60,14 @@ ABLATIONS = {
             "faster BatchNorm": partial(
                 patch.object, rehearsal, "_faster_batchnorm", lambda *_: nullcontext()
             ),
+        },
+    ),
+    "plan-mnist-10": Ablation(
+        RELU,
+        partial(class_pairs, "mnist", 10),
+        10,
+        {
+            "survey": without_survey,
         },
     ),
     "plan-cnn-5": Ablation(*like("cnn-5"), 30, {"survey": without_survey}),
