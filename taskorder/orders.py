@@ -33,9 +33,8 @@ class EveryRunFailed(FloatingPointError, RuntimeError):
 
 
 def _table(runs: Sequence[tuple[Order, int, Stages | Exception]], scale: Scale) -> pd.DataFrame:
-    table = table_of_runs(
-        [(*run, str(end) if isinstance(end, Exception) else end) for *run, end in runs], scale
-    )
+    ends = [(order, seed, str(end) if isinstance(end, Exception) else end) for order, seed, end in runs]
+    table = table_of_runs(ends, scale)
     causes = table.get("failure", pd.Series([None] * len(table), dtype=object))
     has_result = np.isfinite(table.select_dtypes("number").drop(columns="seed", errors="ignore")).any(axis=1)
     causes = causes.mask(causes.isna() & ~has_result, "Its results are NaN or infinite.")

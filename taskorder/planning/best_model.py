@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -32,7 +32,7 @@ from .halving import HALVING, Outcome, by_short_rehearsals
 from .rehearsal import Rehearser
 from .search import Candidate, Judge, Search, spare_states
 from ..runs.external import External, external_tasks, name_of
-from ..runs.external_runs import external_tree
+from ..runs.external_runs import ExternalLedger, external_tree
 from ..runs.resources import Folder, Resources
 from ..runs.tree import Budget, Method, Node, Order, StepFailed, Tree
 from ..training.averaging import UnlikeModels, averaged, drifting_norms, refresh_norms
@@ -411,7 +411,7 @@ def _search_external(
             warnings.warn(failure, stacklevel=3)
         end = search.node(search.best.orders[0])
         state, stages = tree.state(end), tree.stages(end)
-        tree.ledger.hand_over(end)
+        cast(ExternalLedger, tree.ledger).hand_over(end)
         scores = space.goal.scale.mark(accuracy_table(end.prefix, stages))
         run = _ExternalRun(
             end.prefix,

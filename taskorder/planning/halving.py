@@ -108,7 +108,7 @@ class Estimates:
         expected = self._forecasts(orders)
         missed = (trial_table(trials, self._space)[expected.columns] - expected).to_numpy()
         self._places = {order: place for place, order in enumerate(dict.fromkeys(orders))}
-        by_order = np.eye(len(self._places))[[*map(self._places.get, orders)]]
+        by_order = np.eye(len(self._places))[[self._places[order] for order in orders]]
         by_round = pd.get_dummies([trial.round for trial in trials], dtype=float).to_numpy()
         design = np.hstack([by_order, by_round])
         shrinkage = np.diag([1.0] * by_order.shape[1] + [0.0] * by_round.shape[1])

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from torch import nn
@@ -155,7 +155,7 @@ class Rehearser:
 
     def __init__(self, tree: Tree, space: Space, workload: Workload, seed: int) -> None:
         self.tree = tree
-        self.trainer: Any = tree.trainee
+        self.trainer = cast(Trainer, tree.trainee)
         self.space = space
         self.seed = seed
         self.rng = derive_rng(seed, "search")
@@ -176,7 +176,7 @@ class Rehearser:
     def at(self, steps: int, **changes: Any) -> Rehearsal:
         steps = min(steps, self.full_steps)
         probes = int(np.clip(steps * self.trainer.learner.batch_size // 2, *REHEARSAL.probe_range))
-        return replace(self._base, **{"steps": steps, "probes": probes} | changes)
+        return replace(replace(self._base, steps=steps, probes=probes), **changes)
 
     def price(self, rehearsal: Rehearsal, orders: Iterable[Positions] = ()) -> float:
         "The work of rehearsing these orders on one seed; by default, one order."

@@ -150,32 +150,17 @@ class Judge(Method):
         return 500  # a guess, for a trainer that only reports its scores
 
 # %% ../../nbs/planning/search.ipynb #ca57668f
-class Search:
-    "Chooses among the orders of a `space`. `averaging` is the work of scoring an average, or None without merging."
-
-    def __init__(
-        self,
-        tree: Tree,
-        space: Space,
-        judge: Judge,
-        seed: int,
-        rehearsed: Outcome | None = None,
-        averaging: float | None = None,
-    ) -> None:
+class _Told:
+    def __init__(self, tree: Tree, space: Space, judge: Judge, seed: int) -> None:
         self.tree = tree
         self.space = space
         self.judge = judge
-        self.rehearsed = rehearsed
-        self.averaging = averaging
         self.untrained: np.ndarray | float = 0  # the watched tasks' merits
         self.observed: dict[Positions, Observation] = {}
         self.finished: dict[Positions, Candidate] = {}
         self.averages: list[Candidate] = []
         self.node = cache(lambda prefix: Node(space.named(prefix), seed, judge))
         self._stage_cost = cache(lambda prefix: judge.cost(space.named(prefix)))
-        self._rng = derive_rng(seed, "tree search")
-        self._leads = [by_priority(-np.arange(len(space)), space.precedes)]
-        self._leads += rehearsed.trials["order"].tolist() if rehearsed else []
 
     @property
     def best(self) -> Candidate:
@@ -189,6 +174,47 @@ class Search:
     @property
     def kept(self) -> list[Positions]:
         return [(), *(prefix for prefix in self.observed if self.node(prefix) in self.tree.kept)]
+
+    def tell(self, prefix: Positions, scores: dict[str, float]) -> None:
+        goal, examples = self.space.goal, self.judge.examples(self.space.named(prefix))
+        self.observed[prefix] = Observation(prefix, goal.merits(scores), examples)
+        if len(prefix) == len(self.space):
+            table = np.array([self.observed[prefix[:length]].merits for length in range(1, len(prefix) + 1)])
+            unscored = Candidate((prefix,), (table,), math.nan, math.nan)
+            self.finished[prefix] = (
+                Candidate.of({prefix: table}, goal, self.untrained) if examples else unscored
+            )
+
+    def cost(self, order: Positions) -> float:
+        "The work of finishing `order`. It is infinite if that is done, fails, or would retrain a lost state."
+        depth = self._depth(order)
+        is_held = depth == 0 or self.node(order[:depth]) in self.tree.kept
+        if depth == len(order) or not is_held or self.node(order[: depth + 1]) in self.tree.failures:
+            return math.inf
+        return sum(self._stage_cost(order[:length]) for length in range(depth + 1, len(order) + 1))
+
+    def _depth(self, order: Positions) -> int:
+        return next((length for length in range(len(order), 0, -1) if order[:length] in self.observed), 0)
+
+# %% ../../nbs/planning/search.ipynb #123ee95e
+class Search(_Told):
+    "Chooses among the orders of a `space`. `averaging` is the work of scoring an average, or None without merging."
+
+    def __init__(
+        self,
+        tree: Tree,
+        space: Space,
+        judge: Judge,
+        seed: int,
+        rehearsed: Outcome | None = None,
+        averaging: float | None = None,
+    ) -> None:
+        super().__init__(tree, space, judge, seed)
+        self.rehearsed = rehearsed
+        self.averaging = averaging
+        self._rng = derive_rng(seed, "tree search")
+        self._leads = [by_priority(-np.arange(len(space)), space.precedes)]
+        self._leads += rehearsed.trials["order"].tolist() if rehearsed else []
 
     def ask(self, width: int = 1) -> list[Positions]:
         "The next stages of up to `width` orders that can all be finished."
@@ -209,16 +235,6 @@ class Search:
                 room -= self.cost(order)
         return stages
 
-    def tell(self, prefix: Positions, scores: dict[str, float]) -> None:
-        goal, examples = self.space.goal, self.judge.examples(self.space.named(prefix))
-        self.observed[prefix] = Observation(prefix, goal.merits(scores), examples)
-        if len(prefix) == len(self.space):
-            table = np.array([self.observed[prefix[:length]].merits for length in range(1, len(prefix) + 1)])
-            unscored = Candidate((prefix,), (table,), math.nan, math.nan)
-            self.finished[prefix] = (
-                Candidate.of({prefix: table}, goal, self.untrained) if examples else unscored
-            )
-
     def ask_average(self) -> list[Positions]:
         "The finished orders, if their average should be scored now."
         is_due = self.averaging is not None and len(self.finished) > len(self.averages) + 1
@@ -231,17 +247,6 @@ class Search:
         self.averages.append(Candidate.of(tables, self.space.goal, self.untrained))
         if len(self.finished) == SEARCH.most_averaged or len(self.winner.orders) == 1:
             self.averaging = None
-
-    def cost(self, order: Positions) -> float:
-        "The work of finishing `order`. It is infinite if that is done, fails, or would retrain a lost state."
-        depth = self._depth(order)
-        is_held = depth == 0 or self.node(order[:depth]) in self.tree.kept
-        if depth == len(order) or not is_held or self.node(order[: depth + 1]) in self.tree.failures:
-            return math.inf
-        return sum(self._stage_cost(order[:length]) for length in range(depth + 1, len(order) + 1))
-
-    def _depth(self, order: Positions) -> int:
-        return next((length for length in range(len(order), 0, -1) if order[:length] in self.observed), 0)
 
     def _guide(self) -> Guide:
         best, n = self.best if self.finished else None, len(self.space)

@@ -231,18 +231,8 @@ class _Growth:
                 self.tree.ledger.drop(node)
 
 # %% ../../nbs/runs/tree.ipynb #dbc5a8a2
-class Tree(ExitStack):
-    "The `scores` and `failures` of all nodes that were trained, the states that are `kept`, and the `budget`."
-
-    def __init__(
-        self,
-        trainee: Trainee,
-        ledger: Ledger | None = None,
-        budget: Budget | None = None,
-        workers: Workers | None = None,
-        demand: Callable[[Any, int, float], Demand] = lambda state, width, tasks: Demand(width, float),
-    ) -> None:
-        super().__init__()
+class _Known:
+    def __init__(self, trainee: Trainee, ledger: Ledger | None, budget: Budget | None) -> None:
         self.trainee = trainee
         self.ledger = ledger or Ledger()
         self.budget = budget or Budget()
@@ -250,31 +240,7 @@ class Tree(ExitStack):
         self.failures: dict[Node, Exception] = {}
         self.kept: dict[Node, Parcel | None] = {}  # None until it is loaded
         self.advance: Callable[[], object] = lambda: None  # hears of each new node
-        self._workers = workers or Workers(1)
-        self._demand = demand
-        self._expected: tuple[int, float] | None = None
-        self._pool: Pool | ThisProcess | None = None
         self._starts: dict[int, Any] = {}  # the first, which goes to the workers, and the latest
-
-    def expect(self, width: int, tasks: float) -> None:
-        "Size the workers for many calls of `grow`: the most ends of one, and the tasks' training in all."
-        self.close()
-        self._pool = None
-        self._expected = width, tasks
-
-    def grow(self, ends: Iterable[Node], keep: bool = False) -> None:
-        "Score these nodes and all on the way to them, unless one of those fails."
-        wanted = [end for end in dict.fromkeys(ends) if end not in self.scores and not self.failure(end)]
-        recorded = {end: stages for end in wanted if (stages := self.ledger.look_up(end))}
-        growth = _Growth(self, [end for end in wanted if end not in recorded], keep)
-        for end, stages in recorded.items():
-            self.learn(end, stages)
-            self.kept |= {end: None} if keep else {}
-            growth.release(end, 0)  # a crash may have left checkpoints of a finished run
-        self._run(growth)
-        for end in wanted:
-            if (error := self.failure(end)) and end.folder == "runs":
-                self.ledger.record(end, str(error), ())
 
     def scored(self, node: Node, compute: Callable[[], dict[str, float]]) -> dict[str, float]:
         "The scores of something that no step leads to, such as an average of models. They are computed once."
@@ -311,16 +277,59 @@ class Tree(ExitStack):
             self.ledger.begin(seed, self._starts[seed])
         return self._starts[seed]
 
-    def state(self, node: Node) -> Any:
-        "The node's state, which must not be changed."
-        return self.parcel(node).open(_constants(self._first), is_home=True)
-
     def drop(self, node: Node) -> None:
         del self.kept[node]
         self.ledger.drop(node)
 
     def packed(self, state: Any) -> Parcel:
         return Parcel(state, known=_constants(self._first))
+
+    @property
+    def _first(self) -> Any:
+        return next(iter(self._starts.values()))
+
+# %% ../../nbs/runs/tree.ipynb #66868f8d
+class Tree(_Known, ExitStack):
+    "The `scores` and `failures` of all nodes that were trained, the states that are `kept`, and the `budget`."
+
+    def __init__(
+        self,
+        trainee: Trainee,
+        ledger: Ledger | None = None,
+        budget: Budget | None = None,
+        workers: Workers | None = None,
+        demand: Callable[[Any, int, float], Demand] = lambda state, width, tasks: Demand(width, float),
+    ) -> None:
+        _Known.__init__(self, trainee, ledger, budget)
+        ExitStack.__init__(self)
+        self._workers = workers or Workers(1)
+        self._demand = demand
+        self._expected: tuple[int, float] | None = None
+        self._pool: Pool | ThisProcess | None = None
+
+    def expect(self, width: int, tasks: float) -> None:
+        "Size the workers for many calls of `grow`: the most ends of one, and the tasks' training in all."
+        self.close()
+        self._pool = None
+        self._expected = width, tasks
+
+    def grow(self, ends: Iterable[Node], keep: bool = False) -> None:
+        "Score these nodes and all on the way to them, unless one of those fails."
+        wanted = [end for end in dict.fromkeys(ends) if end not in self.scores and not self.failure(end)]
+        recorded = {end: stages for end in wanted if (stages := self.ledger.look_up(end))}
+        growth = _Growth(self, [end for end in wanted if end not in recorded], keep)
+        for end, stages in recorded.items():
+            self.learn(end, stages)
+            self.kept |= {end: None} if keep else {}
+            growth.release(end, 0)  # a crash may have left checkpoints of a finished run
+        self._run(growth)
+        for end in wanted:
+            if (error := self.failure(end)) and end.folder == "runs":
+                self.ledger.record(end, str(error), ())
+
+    def state(self, node: Node) -> Any:
+        "The node's state, which must not be changed."
+        return self.parcel(node).open(_constants(self._first), is_home=True)
 
     def parcel(self, node: Node) -> Parcel:
         "The node's state from memory, or from its checkpoint, or else trained again."
@@ -337,10 +346,6 @@ class Tree(ExitStack):
         if not was_kept:
             self.drop(node)
         return parcel
-
-    @property
-    def _first(self) -> Any:
-        return next(iter(self._starts.values()))
 
     def _run(self, growth: _Growth) -> None:
         if not growth.ends:
