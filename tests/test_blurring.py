@@ -9,11 +9,9 @@ import torch
 from PIL import Image
 from tiny import Wire
 from torch import nn
-from torch.utils.data import Subset, TensorDataset
+from torch.utils.data import Subset, TensorDataset, default_collate
 
 import taskorder as to
-from taskorder.data.examples import ByteImages, Examples
-from taskorder.training.trainer import Trainer
 
 
 def arrays(number, size=24):
@@ -46,14 +44,22 @@ def tasks_of(*forms, sizes=(24, 24, 24)):
     ]
 
 
+def as_tensors(value):
+    """The inputs and labels of an item or of a split in memory."""
+    inputs, labels = (value, value.get("labels", value.get("label"))) if isinstance(value, dict) else value
+    return torch.as_tensor(inputs["x"] if isinstance(inputs, dict) else inputs), torch.as_tensor(labels)
+
+
 def batch(task):
-    return Examples.read(task.train, task.name, "train").take(np.arange(task.n_train))
+    if isinstance(task.train, tuple | dict):
+        return as_tensors(task.train)
+    return default_collate([as_tensors(item) for item in task.train])
 
 
 def traced(task):
     """The task and the row that each training example came from."""
     inputs, labels = batch(task)
-    found = [tuple(row) for row in (inputs["x"] if isinstance(inputs, dict) else inputs).long().tolist()]
+    found = [tuple(row) for row in inputs.long().tolist()]
     assert labels.tolist() == [sum(row) % 2 for row in found]
     return found
 
@@ -114,13 +120,13 @@ def test_only_the_seed_and_the_names_decide_and_nothing_global_is_touched():
 def test_a_blurred_dataset_can_be_iterated_cut_and_blurred_again():
     blurred = to.blur_tasks(tasks_of("Hugging Face"), 0.5)
     assert [tuple(item["x"]) for item in blurred[0].train] == traced(blurred[0])
-    part = Examples.read(blurred[0].train, "t0", "train").subset(np.array([5, 2]))
-    assert part.take(np.arange(2))[0]["x"].tolist() == [list(traced(blurred[0])[row]) for row in (5, 2)]
+    (cut,) = to.load_tasks({"cut": blurred[0].train}, val_fraction=0.25)
+    assert sorted(tuple(item["x"]) for item in [*cut.train, *cut.val]) == sorted(traced(blurred[0]))
     assert len({row for task in to.blur_tasks(blurred, 0.5) for row in traced(task)}) == 72
 
 
 @pytest.mark.parametrize("form", ["arrays", "Hugging Face"])
-def test_workers_and_stores(form, tmp_path, monkeypatch):
+def test_workers_and_stores(form, tmp_path):
     def weights_sum(outputs, _):
         return float(outputs.sum())
 
@@ -132,8 +138,7 @@ def test_workers_and_stores(form, tmp_path, monkeypatch):
     expected = scores(n_jobs=1)
     assert scores(executor=Wire(), store=tmp_path) == expected
     assert scores(0.5, n_jobs=1, store=tmp_path) != expected != scores(seed=1, n_jobs=1, store=tmp_path)
-    monkeypatch.setattr(Trainer, "fit", lambda *_: pytest.fail("trained again"))
-    assert scores(n_jobs=1, store=tmp_path) == expected
+    assert scores(n_jobs=1, store=tmp_path) == expected and len(to.read_store(tmp_path)) == 3 * 2
 
 
 def save_folder(root, **classes):
@@ -194,13 +199,11 @@ def test_listed_classes_are_warned_of_only_if_they_share_labels(tmp_path):
 
 
 def test_images_held_as_bytes_stay_bytes_and_mix_with_floats():
-    split = np.full((40, 4, 4), 255, np.uint8), np.arange(40) % 4
+    split = np.full((40, 16, 16), 255, np.uint8), np.arange(40) % 4
     tasks = to.split_tasks((split, split), 2, relabel=False)
     blurred = to.blur_tasks(tasks, 0.5)
-    assert all(
-        isinstance(t.train, ByteImages) and t.train.held[0].dtype == torch.uint8 for t in tasks + blurred
-    )
-    floats = torch.ones(20, 1, 4, 4), torch.zeros(20, dtype=torch.long)
+    assert all(len(pickle.dumps(task.train)) < 2 * 20 * 16 * 16 for task in tasks + blurred)
+    floats = torch.ones(20, 1, 16, 16), torch.zeros(20, dtype=torch.long)
     for other in (floats, list(zip(*floats, strict=True))):
         mixed = to.blur_tasks([tasks[0], to.Task("floats", other, other)], 0.5)
         assert all((batch(task)[0] == 1).all() for task in [*mixed, *blurred])

@@ -6,6 +6,7 @@ import pickle
 import struct
 import urllib.error
 import urllib.request
+import zipfile
 
 import numpy as np
 import pytest
@@ -16,9 +17,6 @@ from torchvision import datasets, transforms
 from torchvision.transforms import v2
 
 import taskorder as to
-from taskorder.data import splitting as sources
-from taskorder.runs.resources import setup_key
-from taskorder.training.trainer import Trainer
 
 LABELS = np.arange(20, dtype=np.uint8) % 10
 
@@ -109,12 +107,14 @@ def test_a_failed_download_says_where_to_put_the_files(folder):
     assert str(folder / "MNIST" / "raw") in str(caught.value) and "mnist.npz" in str(caught.value)
 
 
-def test_an_npz_comes_first_and_has_a_size_limit(folder, monkeypatch):
+def test_an_npz_comes_first_and_has_a_size_limit(folder):
     np.savez_compressed(
         folder / "mnist.npz", train_x=images(4, 4), train_y=LABELS, test_x=images(4, 4), test_y=LABELS
     )
     assert to.split_tasks("mnist")[0].train[0].shape == (4, 1, 4, 4)
-    monkeypatch.setattr(sources, "_MOST_UNPACKED_GB", 1e-7)
+    with zipfile.ZipFile(folder / "mnist.npz", "w") as archive:
+        archive.writestr("train_x.npy", b"")
+        archive.infolist()[0].file_size = 9 * 10**9  # what the archive's directory will say
     with pytest.raises(ValueError, match="over the limit"):
         to.split_tasks("mnist")
 
@@ -185,18 +185,26 @@ def test_held_out_images_are_not_augmented(tmp_path):
 
 
 def test_the_store_tells_transforms_apart(tmp_path):
-    save_images(tmp_path / "t", "ab", count=3)
+    save_images(tmp_path / "images/t", "ab", count=3)
+    learner = to.Learner(lambda: to.relu_net(n_inputs=48), steps=1)
 
-    def key(transform, val_transform=None):
-        tasks = to.load_tasks(tmp_path, transform=transform, val_transform=val_transform or v2.Identity())
-        trainer = Trainer(to.Learner(lambda: to.relu_net(n_inputs=48)), tasks)
-        trainer.start(0)
-        return setup_key(trainer)
+    def stored(transform, val_transform=None):
+        options = {"transform": transform, "val_transform": val_transform or v2.Identity()}
+        tasks = to.load_tasks(tmp_path / "images", **options)
+        to.train_orders(learner, tasks, [None], store=tmp_path / "store", n_jobs=1)
+        return len(to.read_store(tmp_path / "store"))
 
     # So rare that one reading of the data shows no difference.
     rare = [kind.RandomInvert(p) for kind in (transforms, v2) for p in (1e-6, 2e-6)]
-    keys = [*map(key, [None, v2.Grayscale(3), *rare]), key(None, v2.Grayscale(3))]
-    assert len(set(keys)) == len(keys) and key(v2.RandomInvert(2e-6)) == keys[-2]
+    counts = [*map(stored, [None, v2.Grayscale(3), *rare]), stored(None, v2.Grayscale(3))]
+    assert counts == [1, 2, 3, 4, 5, 6, 7] and stored(v2.RandomInvert(2e-6)) == 7
+
+
+def test_a_dataset_of_images_of_many_sizes_is_resized(tmp_path):
+    data = save_images(tmp_path, "ab", count=2, grow=1)
+    (task,) = to.split_tasks((data, data), classes=[(1, 0)], size=3)
+    assert colours_and_labels(task.train) == [(0, 1), (0, 1), (1, 0), (1, 0)]
+    assert {image.shape for image, _ in task.val} == {(3, 3, 3)}
 
 
 @pytest.mark.parametrize(

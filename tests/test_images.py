@@ -1,11 +1,12 @@
 """Image files give the picture that a viewer shows, and none goes missing without a word."""
 
 import io
-import subprocess
-import sys
+import pickle
+import shutil
 import warnings
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms.functional import to_tensor
 
 import taskorder as to
-from taskorder.data.images import ImageFiles, common_form
+from taskorder.cli.main import main
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -51,10 +52,15 @@ def savable():
                     yield pytest.param(name, mode, suffixes[name], id=f"{name}-{mode}")
 
 
-def read(*files, size=None, transform=None):
-    colour, span = common_form(list(files), size, transform is not None)
-    images = ImageFiles(list(files), [0] * len(files), colour or transform is not None, size, transform, span)
-    return np.stack([images[index][0].mean(0).numpy() for index in range(len(files))]).squeeze()
+def read(*files, **options):
+    "The files' brightness, as a task that trains and validates on them gives it."
+    with TemporaryDirectory() as root:
+        for split in ("train", "val"):
+            (folder := Path(root, "task", split, "class")).mkdir(parents=True)
+            for place, file in enumerate(files):
+                shutil.copy(file, folder / f"{place} {file.name}")
+        (task,) = to.load_tasks(root, **options)
+        return np.stack([image.mean(0).numpy() for image, _ in task.train]).squeeze()
 
 
 @pytest.mark.parametrize(("container", "mode", "suffix"), list(savable()))
@@ -120,22 +126,23 @@ def add(root, *paths, image=GREY):
         image.save(root / path, Image.registered_extensions().get(Path(path).suffix.lower(), "PNG"))
 
 
-def used(task):
-    return {str(file) for file in task.train.items.dataset.files}
+def shades(split):
+    return sorted(round(float(image.mean()) * 255 / 20) for image, _ in split)
 
 
 def test_the_files_are_those_of_image_folder_and_of_pillow(tmp_path):
-    root = tmp_path.resolve() / "tasks"
-    add(root, "t/a/1.JPG", "t/a/deep/er/2.png", "t/a/folder.png/3.bmp", "t/b/4.webp", "t/b/5.tiff")
-    add(tmp_path, "elsewhere/6.pgm")
+    root = tmp_path / "tasks"
+    usual = ["t/a/1.JPG", "t/a/deep/er/2.png", "t/a/folder.png/3.bmp", "t/b/4.webp", "t/b/5.tiff"]
+    rare = [f"t/a/7.{suffix}" for suffix in ("jfif", "avif", "jp2", "tga", "pbm")]
+    for number, path in enumerate([*usual, "../elsewhere/6.pgm", *rare]):  # each file has its own shade
+        (root / "t").mkdir(parents=True, exist_ok=True)
+        add(root, path, image=Image.new("L", (8, 8), 20 * number))
     (root / "t/b/linked").symlink_to(tmp_path / "elsewhere")
     (root / "t/b/labels.csv").write_text("file,label")
-    theirs = {path for path, _ in ImageFolder(root / "t").samples}
-    assert used(to.load_tasks(root)[0]) == theirs and len(theirs) == 6
-
-    add(root, *(more := [f"t/a/7.{suffix}" for suffix in ("jfif", "avif", "jp2", "tga", "pbm")]))
+    assert shades(ImageFolder(root / "t", to_tensor)) == list(range(6))
     (root / "t/a/loop").symlink_to(root / "t")
-    assert used(to.load_tasks(root)[0]) == theirs | {str(root / path) for path in more}
+    (task,) = to.load_tasks(root)
+    assert shades([*task.train, *task.val]) == list(range(11))
 
 
 def test_every_other_image_is_counted(tmp_path):
@@ -147,7 +154,7 @@ def test_every_other_image_is_counted(tmp_path):
         to.load_tasks(tmp_path)
 
 
-def test_large_photos_are_told_to_shrink(tmp_path):
+def test_large_photos_are_told_to_shrink(tmp_path, capsys):
     add(
         tmp_path,
         *(f"{t}/{c}/{i}.jpg" for t in "ab" for c in "01" for i in "12"),
@@ -156,10 +163,9 @@ def test_large_photos_are_told_to_shrink(tmp_path):
     with pytest.warns(match="1600×1200.*Give a size"):
         to.load_tasks(tmp_path)
     assert to.load_tasks(tmp_path, size=8)[0].train[0][0].shape == (3, 8, 8)
-    ended = subprocess.run(
-        [Path(sys.executable).with_name("taskorder"), "order", tmp_path], capture_output=True, text=True
-    )
-    assert ended.returncode and "--size 64" in ended.stderr
+    with warnings.catch_warnings(action="ignore"):
+        assert main(["order", str(tmp_path)]) == 2
+    assert "--size 64" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -175,7 +181,7 @@ def test_bytes_stay_bytes_and_train_as_their_floats(dtype, tmp_path):
     for each in (tasks, as_floats):
         to.train_orders(learner, each, [[task.name for task in tasks]], store=tmp_path)
     assert len(to.read_store(tmp_path)) == 1
-    assert sum(task.train.held[0].nbytes for task in tasks) == images.nbytes
+    assert len(pickle.dumps(tasks)) < len(pickle.dumps(as_floats)) / 2
 
     for task in (tasks[0], as_floats[0]):
         task.train[0].sub_(0.5)

@@ -3,7 +3,6 @@
 import random
 import struct
 import zlib
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -16,7 +15,6 @@ from torchvision import transforms
 from torchvision.transforms import v2
 
 import taskorder as to
-from taskorder.data.isolation import Ambient
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 LABELS = np.arange(12) % 2
@@ -185,18 +183,12 @@ def test_replay_draws_a_new_view_of_the_examples_that_it_kept(tmp_path):
     assert to.train_orders(learner, tasks, orders, store=tmp_path, n_jobs=1).accuracy[0].equals(run.accuracy)
 
 
-def test_embed_computes_under_the_settings_of_training(monkeypatch):
-    entered, in_force = [], Ambient.in_force
+def test_embed_computes_under_the_settings_of_training():
+    def is_as_in_training(features):  # which turns the cache of autocast off
+        return features * 0 + (torch.is_autocast_enabled("cpu") and not torch.is_autocast_cache_enabled())
 
-    @contextmanager
-    def noted(self):
-        with in_force(self):
-            entered.append(self)
-            yield
-            entered.pop()
-
-    monkeypatch.setattr(Ambient, "in_force", noted)
-    (task,) = to.embed(nn.Flatten(), [to.Task("a", FIXED, FIXED)], output=lambda x: x * 0 + len(entered))
+    with torch.autocast("cpu", torch.bfloat16):
+        (task,) = to.embed(nn.Flatten(), [to.Task("a", FIXED, FIXED)], output=is_as_in_training, device="cpu")
     assert (task.train[0] == 1).all() and (task.val[0] == 1).all()
 
 

@@ -15,10 +15,10 @@ from torch import Tensor, nn
 
 from ..base.arguments import listing, whole_number
 from ..base.display import progress_bar
-from ..data.batches import Inputs, input_tensors
+from ..data.batches import Inputs, input_shape
 from ..data.examples import Examples
+from ..data.images import has_fixed_images
 from ..data.isolation import Ambient, derive_seed, isolated
-from ..data.loading import has_fixed_images
 from ..data.tasks import Task, tasks_by_name, varies
 from .learner import Learner
 from .modules import copy_module
@@ -56,9 +56,7 @@ class _Features(Problem):
         found = self.output(outputs) if self.output else _default_output(outputs, inputs)
         if not isinstance(found, Tensor):
             kind = f"the keys {listing(found)}" if isinstance(found, Mapping) else f"a {type(found).__name__}"
-            raise TypeError(
-                f"The backbone gave {kind}. Pass output=, a function that picks one tensor from it."
-            )
+            raise TypeError(f"The backbone gave {kind}. Pass output=, a function that picks one tensor.")
         # A copy, since a slice such as the first token's would keep the whole hidden state alive.
         dtype = torch.promote_types(found.dtype, torch.float32)
         return found.to(dtype, copy=True, memory_format=torch.contiguous_format)
@@ -66,21 +64,36 @@ class _Features(Problem):
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return outputs.mean()
 
-# %% ../../nbs/training/embedding.ipynb #9bdcc974
-def _check_fixed(examples: Examples) -> None:
-    is_known = examples.tensors or (has_fixed_images(examples.dataset) and examples.collate is None)
-    if not is_known and varies(examples.take, len(examples)):
+# %% ../../nbs/training/embedding.ipynb #ae01a4fb
+def _prepare(model: nn.Module, criterion: Criterion, data: TaskData) -> None:
+    "Find the form in which the backbone takes its inputs, and refuse one whose features can't be kept."
+    data.serve({key: split.without_augmentation() for key, split in data.splits.items()})
+    settle_layout(model, criterion, "float32", data)
+    splits = data.splits.values()
+    for split in splits:
+        if not (split.tensors or has_fixed_images(split)) and varies(split.take, len(split)):
+            raise ValueError(
+                f"{split.where} is read with random augmentation, and embed would keep one view of each example "
+                "for good. Turn the augmentation off, or train the backbone frozen inside the model."
+            )
+    first = data.examples(data.names[0], "train", model)
+    if mixes_examples(model, criterion, "float32", first):
         raise ValueError(
-            f"{examples.where} is read with random augmentation, and embed would keep one view of each example for "
-            "good. Turn the augmentation off, or train the backbone frozen inside the model."
+            "The backbone's output for an example depends on the others in its batch, as with BatchNorm that has "
+            "no running statistics. Its features can't be computed once: train it frozen inside the model."
         )
+    frozen = State(model, criterion=criterion, kept_in_eval=tuple(dict(model.named_modules())))
+    shapes = {repr(input_shape(first_and_last(split)[0])) for split in splits}
+    is_uniform = len(shapes) == 1 and first.collate is None
+    data.is_channels_last = is_uniform and suits_channels_last(frozen, first, "float32")
 
-
+# %% ../../nbs/training/embedding.ipynb #9bdcc974
 @torch.no_grad()
 def _embedded(
     model: nn.Module, criterion: Criterion, examples: Examples, size: int, advance: Callable[[int], object]
 ) -> tuple[Tensor, Tensor]:
-    features, labels = [], []
+    features = []
+    labels = []
     for batch in examples.chunks(size):
         features.append(tried(model, criterion, "float32", batch, examples.where).cpu())
         labels.append(batch[1].cpu())
@@ -90,34 +103,9 @@ def _embedded(
                 "example to one length, or pass an output= that pools over the tokens."
             )
         if not features[-1].isfinite().all():
-            raise ValueError(
-                f"{examples.where} gives NaN or infinite features. Check its inputs and their scale."
-            )
+            raise ValueError(f"{examples.where} gives NaN or infinite features. Check its inputs' scale.")
         advance(len(batch[1]))
     return torch.cat(features), examples.tensors[1].cpu().clone() if examples.tensors else torch.cat(labels)
-
-# %% ../../nbs/training/embedding.ipynb #ae01a4fb
-def _settle(model: nn.Module, criterion: Criterion, data: TaskData) -> None:
-    "Find the form in which the backbone takes its inputs, and refuse one whose features can't be kept."
-    data.serve({key: split.without_augmentation() for key, split in data.splits.items()})
-    settle_layout(model, criterion, "float32", data)
-    data.settle_bytes()
-    for split in data.splits.values():
-        _check_fixed(split)
-    first = data.examples(data.names[0], "train", model)
-    if mixes_examples(model, criterion, "float32", first):
-        raise ValueError(
-            "The backbone's output for an example depends on the others in its batch, as with BatchNorm that has "
-            "no running statistics. Its features can't be computed once: train it frozen inside the model."
-        )
-    # All of it stays in evaluation mode.
-    frozen = State(model, criterion=criterion, kept_in_eval=tuple(dict(model.named_modules())))
-    shapes = {
-        repr([each.shape for each in input_tensors(first_and_last(split)[0])])
-        for split in data.splits.values()
-    }
-    is_uniform = len(shapes) == 1 and first.collate is None
-    data.fastest["is_channels_last"] = is_uniform and suits_channels_last(frozen, first, "float32")
 
 # %% ../../nbs/training/embedding.ipynb #b7b1f6ff
 def embed(
@@ -168,20 +156,12 @@ def embed(
     ambient = Ambient(data.device.type)
     with isolated(0, device=data.device), ambient.in_force():
         model = copy_module(backbone).to(data.device).eval()
-        _settle(model, criterion, data)
-    splits = {}
+        _prepare(model, criterion, data)
+    splits: dict[str, dict[str, Any]] = {name: {} for name in named}
     with progress_bar(sum(map(len, data.splits.values())), "embedding", "example", progress) as bar:
         for name, role in data.splits:
             examples = data.fast_examples(name, role, model)
             with isolated(derive_seed(0, "embed", name, role), device=data.device), ambient.in_force():
-                splits[name, role] = _embedded(model, criterion, examples, size, bar.update)
-    return [
-        replace(
-            task,
-            train=splits[name, "train"],
-            val=splits[name, "val"],
-            _numbers=data.numbers.get(name),
-            _unaugmented=None,
-        )
-        for name, task in named.items()
-    ]
+                splits[name][role] = _embedded(model, criterion, examples, size, bar.update)
+    numbers = data.numbers.get
+    return [replace(named[name], **splits[name], _numbers=numbers(name), _unaugmented=None) for name in named]
