@@ -22,8 +22,8 @@ from torch.overrides import TorchFunctionMode
 
 from ..base.arguments import whole_number
 from ..data.examples import Examples
+from ..data.images import with_images_held
 from ..data.isolation import Ambient, derive_rng, derive_seed, isolated
-from ..data.loading import with_images_held
 from ..data.tasks import Task
 from ..stage import Stage
 from .checks import has_own_loss, refuse_own_training, refuse_peeking, unused_training
