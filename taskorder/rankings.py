@@ -5,8 +5,8 @@
 # %% ../nbs/auditing/rankings.ipynb #aca872d8
 from __future__ import annotations
 
-import os
 import warnings
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import combinations
@@ -15,19 +15,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from .auditing.anova import ALPHA, Design, Order, additive_fit, design_of, group_means, has_failed
+from .auditing import wording
+from .auditing.anova import ALPHA, Design, additive_fit, design_of, group_means, has_failed
 from .auditing.claims import Lead, lead_of, more_for_lead
-from taskorder.auditing.presentation import (
-    plot_ranking,
-    ranking_card,
-    ranking_latex,
-    ranking_page,
-    runs_csv,
-    written,
-)
+from .auditing.failures import failures_of
+from .auditing.presentation import Pictures, Report, draw_learners, latex_table, percent, shown
 from .auditing.reports import Audit
-from .auditing.wording import ranking_methods, ranking_verdict
-from .base.display import Scale, written_orders
+from .base.display import Order, Scale, decimals_for, written_orders
 from .base.tables import only_scale, runs_scale, score_name
 
 if TYPE_CHECKING:
@@ -35,6 +29,110 @@ if TYPE_CHECKING:
 
 # %% auto #0
 __all__ = ['Ranking']
+
+# %% ../nbs/auditing/rankings.ipynb #05e46ece
+@dataclass(frozen=True, repr=False, eq=False)
+class _Learners(Report):
+    audits: dict[str, Audit]
+
+    def __post_init__(self) -> None:
+        names = {learner: score_name(audit.runs) for learner, audit in self._scored.items()}
+        if len(set(names.values())) > 1:
+            each = ", ".join(f"{who!r} has {name or 'only forgetting'}" for who, name in names.items())
+            fix = "Give them all the same one."
+            raise ValueError(f"Learners with different metrics can't be ranked: {each}. {fix}")
+        if self._score is None and (name := next(iter(names.values()), None)) and not self._first._tested:
+            doubt = f"It isn't known whether {name!r} should be high or low, so the learners are ranked by forgetting."
+            fix = "To rank them by that score, pass higher_is_better=, or add a column of that name."
+            warnings.warn(f"{doubt} {fix}", stacklevel=4)
+
+    @property
+    def _scored(self) -> dict[str, Audit]:
+        return {name: audit for name, audit in self.audits.items() if audit._designs}
+
+    @property
+    def _first(self) -> Audit:
+        return next(iter(self._scored.values()))
+
+    def _choices(self) -> tuple[Order | None, Scale | None]:
+        return self._first._choices()
+
+    @cached_property
+    def _score(self) -> Scale | None:
+        return only_scale(filter(None, (runs_scale(audit.runs) for audit in self._scored.values())))
+
+    @cached_property
+    def runs(self) -> pd.DataFrame:
+        "All runs, with a `learner` column."
+        tables = [audit.runs.assign(learner=name) for name, audit in self.audits.items()]
+        runs = pd.concat(tables, ignore_index=True)
+        runs = runs[sorted(runs, key=lambda column: column == "failure")]
+        return self._score.mark(runs) if self._score else runs
+
+    @cached_property
+    def _scale(self) -> Scale:
+        scale = None if self._first._tested else runs_scale(self.runs)
+        return Scale(scale.average, scale.higher_is_better) if scale else self._first._scale
+
+    @property
+    def metric(self) -> str:
+        "What the learners are ranked by: the chosen metric, the average score, or else `forgetting`."
+        return self._scale.name
+
+    @cached_property
+    def failures(self) -> pd.DataFrame:
+        "The `order`, `seed`, `failure` and `learner` of each run that failed, or has no value of the metric."
+        audits = self.audits.items()
+        tables = [failures_of(audit.runs, self.metric).assign(learner=name) for name, audit in audits]
+        return pd.concat(tables, ignore_index=True)
+
+# %% ../nbs/auditing/rankings.ipynb #a87753b4
+_MOST_FAILED = 0.1  # the share of a learner's runs
+
+
+class _Places(_Learners):
+    @cached_property
+    def _fragile(self) -> dict[str, float]:
+        "The learners that failed too often to be ranked by their means, with the share of runs that did."
+        shares = {name: has_failed(audit.runs, self.metric).mean() for name, audit in self.audits.items()}
+        return {name: share for name, share in shares.items() if share > _MOST_FAILED}
+
+    @cached_property
+    def _designs(self) -> dict[str, Design]:
+        known = {name: audit._designs.get(self.metric) for name, audit in self.audits.items()}
+        if not any(known.values()):
+            raise ValueError(f"No run has a value of {self.metric}. Use another metric.")
+        return {name: design for name, design in known.items() if design}
+
+    @cached_property
+    def _penalised(self) -> dict[str, Design]:
+        "Each learner's design, with the worst value of any learner for each run that failed."
+        values = np.concatenate([design.values for design in self._designs.values()])
+        worst = values.min() if self._scale.sign > 0 else values.max()
+        designs = {}
+        for name, audit in self.audits.items():
+            filled = audit.runs[self.metric].mask(has_failed(audit.runs, self.metric), worst)
+            designs[name] = design_of(audit.runs.assign(**{self.metric: filled}, failure=None), self.metric)
+        return designs
+
+    @cached_property
+    def _common(self) -> list[Order]:
+        "The orders on which the learners are compared, or none if they share too few."
+        common = set.intersection(*(set(self._penalised[name].orders) for name in self._designs))
+        most = max(len(design.orders) for design in self._designs.values())
+        return sorted(common) if len(common) >= most / 2 else []
+
+    def _means(self, designs: dict[str, Design]) -> pd.DataFrame:
+        orders = self._common or sorted({order for design in designs.values() for order in design.orders})
+        means = {name: design.summary(orders)["mean"].to_numpy() for name, design in designs.items()}
+        return pd.DataFrame(means, pd.Index(written_orders(orders), name="order"))
+
+    @cached_property
+    def by_order(self) -> pd.DataFrame:
+        "The metric's mean over seeds: a row for each order, and a column for each learner, best first."
+        losses = -self._scale.sign * self._means(self._penalised).mean()
+        names = sorted(self.audits, key=lambda name: (self._fragile.get(name, 0), losses[name]))
+        return self._means(self._designs).reindex(columns=names)
 
 # %% ../nbs/auditing/rankings.ipynb #8be39986
 def _anova(designs: list[Design]) -> pd.DataFrame:
@@ -59,133 +157,21 @@ def _anova(designs: list[Design]) -> pd.DataFrame:
     squares = table["sum_sq"].where(table["df"] > 0, 0)
     return table.assign(sum_sq=squares, mean_sq=squares / table["df"], share=squares / (squares.sum() or 1))
 
-# %% ../nbs/auditing/rankings.ipynb #927176a6
-def _check_comparable(audits: dict[str, Audit]) -> None:
-    "Refuse learners with different metrics, and warn of a metric whose direction isn't known."
-    names = {learner: score_name(audit.runs) for learner, audit in audits.items()}
-    if len(set(names.values())) > 1:
-        each = ", ".join(f"{learner!r} has {name or 'only forgetting'}" for learner, name in names.items())
-        raise ValueError(
-            f"Learners with different metrics can't be ranked: {each}. Give them all the same one."
-        )
-    scale = only_scale(filter(None, (runs_scale(audit.runs) for audit in audits.values())))
-    if (
-        scale is None
-        and not next(iter(audits.values()))._tested
-        and (name := next(iter(names.values()), None))
-    ):
-        warnings.warn(
-            f"It isn't known whether {name!r} should be high or low, so the learners are ranked by forgetting. "
-            "To rank them by that score, pass higher_is_better=, or add a column of that name.",
-            stacklevel=5,
-        )
-
-# %% ../nbs/auditing/rankings.ipynb #a87753b4
-_MOST_FAILED = 0.1  # the share of a learner's runs
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class _Learners:
-    audits: dict[str, Audit]
-
-    def __post_init__(self) -> None:
-        _check_comparable(self._scored)
-
-    @property
-    def _scored(self) -> dict[str, Audit]:
-        return {name: audit for name, audit in self.audits.items() if audit._designs}
-
-    @cached_property
-    def runs(self) -> pd.DataFrame:
-        "All runs, with a `learner` column."
-        tables = [audit.runs.assign(learner=name) for name, audit in self.audits.items()]
-        runs = pd.concat(tables, ignore_index=True)
-        runs = runs[sorted(runs, key=lambda column: column == "failure")]
-        scale = only_scale(filter(None, (runs_scale(audit.runs) for audit in self._scored.values())))
-        return scale.mark(runs) if scale else runs
-
-    @property
-    def _first(self) -> Audit:
-        return next(iter(self._scored.values()))
-
-    @cached_property
-    def _scale(self) -> Scale:
-        scale = None if self._first._tested else runs_scale(self.runs)
-        return Scale(scale.average, scale.higher_is_better) if scale else self._first._scale
-
-    @property
-    def metric(self) -> str:
-        "What the learners are ranked by: the chosen metric, the average score, or else `forgetting`."
-        return self._scale.name
-
-    @cached_property
-    def failures(self) -> pd.DataFrame:
-        "The `order`, `seed`, `failure` and `learner` of each run that failed, or has no value of the metric."
-        tables = [audit._failures(self.metric).assign(learner=name) for name, audit in self.audits.items()]
-        return pd.concat(tables, ignore_index=True)
-
-    @cached_property
-    def _fragile(self) -> dict[str, float]:
-        "The learners that failed too often to be ranked by their means, with the share of runs that did."
-        shares = {name: has_failed(audit.runs, self.metric).mean() for name, audit in self.audits.items()}
-        return {name: share for name, share in shares.items() if share > _MOST_FAILED}
-
-    @cached_property
-    def _designs(self) -> dict[str, Design]:
-        audits = self.audits.items()
-        designs = {
-            name: audit._designs[self.metric] for name, audit in audits if self.metric in audit._designs
-        }
-        if not designs:
-            raise ValueError(f"No run has a value of {self.metric}. Use another metric.")
-        return designs
-
-    @cached_property
-    def _penalised(self) -> dict[str, Design]:
-        "Each learner's design, with the worst value of any learner for each run that failed."
-        values = np.concatenate([design.values for design in self._designs.values()])
-        worst = values.min() if self._scale.sign > 0 else values.max()
-        designs = {}
-        for name, audit in self.audits.items():
-            filled = audit.runs[self.metric].mask(has_failed(audit.runs, self.metric), worst)
-            designs[name] = design_of(audit.runs.assign(**{self.metric: filled}, failure=None), self.metric)
-        return designs
-
-    @cached_property
-    def _common(self) -> list[Order]:
-        "The orders on which the learners are compared, or none if they share too few."
-        common = set.intersection(*(set(self._penalised[name].orders) for name in self._designs))
-        most = max(len(design.orders) for design in self._designs.values())
-        return sorted(common) if len(common) >= most / 2 else []
-
+# %% ../nbs/auditing/rankings.ipynb #e951619e
+class _Statistics(_Places):
     def _shared(self, a: Design, b: Design) -> list[Order]:
         "Those of the common orders that both finished."
         return sorted(set(self._common) & set(a.orders) & set(b.orders))
 
-    def _means(self, designs: dict[str, Design]) -> pd.DataFrame:
-        orders = self._common or sorted({order for design in designs.values() for order in design.orders})
-        means = {name: dict(zip(each.orders, each.means, strict=True)) for name, each in designs.items()}
-        cells = {name: [own.get(order, np.nan) for order in orders] for name, own in means.items()}
-        return pd.DataFrame(cells, pd.Index(written_orders(orders), name="order"))
-
-# %% ../nbs/auditing/rankings.ipynb #e951619e
-@dataclass(frozen=True, repr=False, eq=False)
-class _RankingStatistics(_Learners):
-    @cached_property
-    def by_order(self) -> pd.DataFrame:
-        "The metric's mean over seeds: a row for each order, and a column for each learner, best first."
-        losses = -self._scale.sign * self._means(self._penalised).mean()
-        names = sorted(self.audits, key=lambda name: (self._fragile.get(name, 0), losses[name]))
-        return self._means(self._designs).reindex(columns=names)
-
     def _lead(self, better: str, worse: str) -> Lead:
-        a, b, sign = self._designs.get(better), self._designs.get(worse), self._scale.sign
+        a, b = self._designs.get(better), self._designs.get(worse)
         if a is None or b is None or (self._common and not self._shared(a, b)):
             return Lead()
-        lead = lead_of(a, b, sign, self._shared(a, b))
+        lead = lead_of(a, b, self._scale.sign, self._shared(a, b))
         if better not in set(self.failures["learner"]):
             return lead
-        at_worst = lead_of(self._penalised[better], b, sign, self._shared(self._penalised[better], b))
+        penalised = self._penalised[better]
+        at_worst = lead_of(penalised, b, self._scale.sign, self._shared(penalised, b))
         p = at_worst.lead_p_value if at_worst.lead > 0 else 1
         return replace(lead, lead_p_value=np.maximum(lead.lead_p_value, p))
 
@@ -195,12 +181,8 @@ class _RankingStatistics(_Learners):
         rows = {}
         for name, audit in self.audits.items():
             means = {metric: design.means.mean() for metric, design in audit._designs.items()}
-            rows[name] = {
-                audit.metric: np.nan,
-                **means,
-                "order_share": audit.order_share,
-                "p_value": audit.p_value,
-            }
+            test = {"order_share": audit.order_share, "p_value": audit.p_value}
+            rows[name] = {audit.metric: np.nan} | means | test
         table = pd.DataFrame.from_dict(rows, orient="index").loc[self.by_order.columns].rename_axis("learner")
         failed = self.failures["learner"].value_counts().reindex(table.index, fill_value=0)
         return table.assign(failed=failed) if failed.any() else table
@@ -223,7 +205,9 @@ class _RankingStatistics(_Learners):
     def needed(self) -> pd.DataFrame:
         """A row for each lead over the next learner that isn't established. With `more_orders` and `more_seeds`,
         its test has power 0.8, if the lead and the noise are as seen. They are NaN if no design would do."""
-        names, level, rows = list(self.by_order.columns), ALPHA / len(self.pairs), []
+        names = list(self.by_order.columns)
+        level = ALPHA / len(self.pairs)
+        rows = []
         for better, worse, lead, p in self.pairs[["better", "worse", "lead", "lead_p_value"]].to_numpy():
             is_next = names.index(worse) == names.index(better) + 1
             is_by_means = self._fragile.get(worse) == self._fragile.get(better)
@@ -244,24 +228,86 @@ class _RankingStatistics(_Learners):
         "Whether any pair's ranking changes with order."
         return bool(self.pairs["changes_with_order"].any())
 
-# %% ../nbs/auditing/rankings.ipynb #ea90f805
+# %% ../nbs/auditing/rankings.ipynb #7c72780d
+class _Tables(_Statistics):
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        learners = shown(self.summary, self.runs)
+        return {"learners": learners, "pairs": self.pairs, "analysis of variance": self.anova}
+
+    def _latex_row(self, name: str) -> dict[str, object]:
+        audit = self.audits[name]
+        row: dict[str, object] = {"Learner": name}
+        for metric in shown(self.summary, self.runs).columns.intersection(list(audit._designs), sort=False):
+            units = pd.Series(audit._designs[metric].units)
+            row[audit._heading(metric)] = (units.mean(), units.std())
+        if not np.isnan(audit.p_value):
+            row[f"Order's share of {wording.in_words(audit.metric)}"] = percent(audit.order_share)
+            row["Effect of order"] = wording.p_text(audit.p_value)
+        if "failed" in self.summary:
+            row["Failed runs"] = self.summary["failed"][name]
+        return row
+
+    def _latex_tables(self) -> list[str]:
+        headings = ["Ahead", "Behind", f"Lead in {wording.in_words(self.metric)}"]
+        leads = self.pairs[["better", "worse", "lead"]].set_axis(headings, axis=1)
+        for column, claim in {"lead_p_value": "the lead", "reversal_p_value": "a reversal"}.items():
+            if self.pairs[column].notna().any():
+                leads[f"Test of {claim}"] = self.pairs[column].map(wording.p_text)
+        learners = pd.DataFrame([*map(self._latex_row, self.summary.index)])
+        decimals = decimals_for(self.metric.removeprefix("average_"), self.by_order.to_numpy().flat)
+        return [latex_table(learners, decimals), latex_table(leads, decimals)]
+
+# %% ../nbs/auditing/rankings.ipynb #dbe41f37
 @dataclass(frozen=True, repr=False, eq=False)
-class Ranking(_RankingStatistics):
+class Ranking(_Tables):
     """Several learners, compared across orders. Start with `verdict`, `summary` and `pairs`.
 
     Attributes:
         audits: Each learner's own `Audit`, by its name.
     """
 
+    def _on_failures(self) -> Iterator[str]:
+        for name, failures in self.failures.groupby("learner", sort=False):
+            yield f"For {name}, {wording.where_it_failed(self.audits[str(name)].runs, failures)}"
+        if len(self.failures):
+            yield "The means are of the runs that finished. In the ranking, a failed run counts as the worst run."
+        if self._fragile:
+            names = ", ".join(self._fragile)
+            yield f"Learners that fail in over a tenth of their runs ({names}) rank last, by how often they fail."
+
     @property
     def verdict(self) -> str:
         "The result in plain words."
-        return ranking_verdict(self)
+        means = self.by_order.mean()
+        decimals = decimals_for(self.metric.removeprefix("average_"), means)
+        listed = ", ".join("none" if np.isnan(mean) else f"{mean:.{decimals}f}" for mean in means)
+        start = "the means run" if len(self.needed) else "best first"
+        if len(self.failures):
+            start = "and allowing for failed runs, the ranking is"
+        noiseless = [name for name, design in self._designs.items() if design.lacks_noise]
+        text = [f"By {wording.label_of(self._scale)}, {start}: {', '.join(means.index)} (means {listed})."]
+        text += self._on_failures()
+        text += wording.on_leads(self.pairs, self.needed, noiseless, len(self._common))
+        for name, audit in self.audits.items():
+            text += [f"With {name}: {sentence}" for sentence in wording.on_watched(audit._finished)]
+        return " ".join(text)
 
     @property
     def methods(self) -> str:
         "A paragraph for a methods section, which states the design that was run and its analysis."
-        return ranking_methods(self)
+        designs = {}
+        analyses = []
+        for name, audit in self.audits.items():
+            if design := audit._designs.get(audit.metric):
+                designs[name] = wording.design_in_words(design, bool(audit.order), len(audit.failures))
+                analyses.append(wording.analysis_in_words(design, audit.metric))
+        if len(set(designs.values())) == 1 and len(designs) == len(self.audits):
+            designs = {"each": next(iter(designs.values()))}
+        text = [f"We compared {len(self.audits)} learners by {wording.label_of(self._scale)}."]
+        text += [f"For {name}, we analysed {words}" for name, words in designs.items()]
+        text += self._on_failures()
+        text += wording.comparisons_in_words(self.pairs, len(self._common))
+        return " ".join([*text, *dict.fromkeys(analyses)])
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw a line for each learner across the orders. Where lines cross, an order reverses the ranking.
@@ -272,43 +318,10 @@ class Ranking(_RankingStatistics):
         Returns:
             The axes.
         """
-        return plot_ranking(self, ax)
+        return draw_learners(ax, self.by_order, bool(self._common), wording.label_of(self._scale))
 
-    def to_csv(self, path: str | os.PathLike | None = None) -> str:
-        """Export the runs as CSV, which `audit_runs` reads back.
-
-        Args:
-            path: A file to write as well.
-
-        Returns:
-            The CSV text.
-        """
-        return runs_csv(self.runs, path, self._first.order, self._first._tested)
-
-    def to_latex(self, path: str | os.PathLike | None = None) -> str:
-        """Export each learner's mean ± SD over orders, and the tests of the leads, as two booktabs tables.
-
-        Args:
-            path: A file to write as well.
-
-        Returns:
-            The LaTeX text.
-        """
-        return written(ranking_latex(self), path)
-
-    def to_html(self, path: str | os.PathLike | None = None) -> str:
-        """Export the verdict, the tables and the plot as one self-contained page.
-
-        Args:
-            path: A file to write as well.
-
-        Returns:
-            The HTML text.
-        """
-        return written(ranking_page(self), path)
+    def _pictures(self) -> Pictures:
+        return {"Each learner across the orders": self.plot}
 
     def __repr__(self) -> str:
         return f"Ranking({', '.join(self.by_order.columns)}, ranking_changes={self.ranking_changes})"
-
-    def _repr_html_(self) -> str:
-        return ranking_card(self)

@@ -5,76 +5,36 @@
 # %% ../../nbs/auditing/reports.ipynb #14064272
 from __future__ import annotations
 
-import os
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 
-from taskorder.auditing.anova import (
-    ALPHA,
-    Design,
-    Variance,
-    design_of,
-    has_failed,
-    seeds_needed,
-    split_variance,
-)
-from .claims import best_lead, gap_to_others, position_tests, share_beaten, task_positions
-from taskorder.auditing.presentation import (
-    audit_card,
-    audit_latex,
-    audit_page,
-    plot_audit,
-    plot_positions,
-    runs_csv,
-    written,
-)
-from .wording import audit_methods, audit_verdict, in_words
-from ..base.display import Scale
-from ..base.tables import score_columns, score_name
+from . import anova, claims, presentation, wording
+from .anova import ALPHA, Design, design_of, has_failed
+from .failures import failures_of
+from .presentation import Pictures, Report, latex_table, percent, shown
+from ..base.display import Order, Scale, arrows, decimals_for, write
+from ..base.tables import runs_scale, score_columns, score_name
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # %% auto #0
-__all__ = ['AuditStatistics', 'Audit']
-
-# %% ../../nbs/auditing/reports.ipynb #19b132be
-def _final_scores(runs: pd.DataFrame) -> pd.DataFrame:
-    "Each task's position and final score in each order, averaged over seeds."
-    tables = runs.get(score_name(runs) or "accuracy", [])
-    rows = [
-        (order, task, position, score)
-        for order, table in zip(pd.factorize(runs["order"])[0], tables, strict=False)
-        if isinstance(table, pd.DataFrame)
-        for position, (task, score) in enumerate(table.iloc[-1][: len(table)].items(), start=1)
-    ]
-    finals = pd.DataFrame(rows, columns=["order", "task", "position", "score"]).astype({"score": float})
-    return finals.groupby(["order", "task", "position"], as_index=False).mean()
-
-# %% ../../nbs/auditing/reports.ipynb #f301579a
-def _standing(
-    designs: dict[str, Design], order: tuple[str, ...], scale: Scale
-) -> dict[str, tuple[float, ...]]:
-    "Each comparison of `order` with the others, as an estimate and the ends of its 95% interval."
-    rows: dict[str, tuple[float, ...]] = {}
-    for metric, design in designs.items():
-        if order in design.orders and len(design.orders) > 1:
-            gap, margin = gap_to_others(design, design.orders.index(order))
-            rows[f"{metric} less the others'"] = gap, gap - margin, gap + margin
-    if rows and order in (tested := designs[scale.name]).orders:
-        worse = "forget more" if scale.name == "forgetting" else "do worse"
-        rows[f"share of orders that {worse}"] = share_beaten(tested, tested.orders.index(order), scale.sign)
-    return rows
+__all__ = ['Audit']
 
 # %% ../../nbs/auditing/reports.ipynb #19800e83
 @dataclass(frozen=True, repr=False, eq=False)
-class _Runs:
+class _Runs(Report):
     runs: pd.DataFrame
-    order: tuple[str, ...] | None = None
+    order: Order | None = None
     _tested: Scale | None = field(default=None, kw_only=True)
+
+    def _choices(self) -> tuple[Order | None, Scale | None]:
+        return self.order, self._tested
 
     @property
     def _scale(self) -> Scale:
@@ -89,16 +49,10 @@ class _Runs:
     def _finished(self) -> pd.DataFrame:
         return self.runs[~has_failed(self.runs, self.metric)]
 
-    def _failures(self, metric: str) -> pd.DataFrame:
-        failed = self.runs[has_failed(self.runs, metric)]
-        causes = failed.reindex(columns=["failure"])["failure"].astype(object)
-        causes = causes.where(causes.notna(), f"Its {in_words(metric)} is missing or NaN.")
-        return failed.filter(["order", "seed"]).assign(failure=causes)
-
     @cached_property
     def failures(self) -> pd.DataFrame:
         "The `order`, `seed` and `failure` of each run that failed, or has no value of the metric."
-        return self._failures(self.metric)
+        return failures_of(self.runs, self.metric)
 
     @cached_property
     def _designs(self) -> dict[str, Design]:
@@ -112,14 +66,13 @@ class _Runs:
         return self._designs[self.metric]
 
 # %% ../../nbs/auditing/reports.ipynb #9fa85a2c
-@dataclass(frozen=True, repr=False, eq=False)
-class _OrderStatistics(_Runs):
+class _Orders(_Runs):
     @cached_property
     def variance(self) -> pd.DataFrame:
         """A row for each metric, with the `order_share`, `seed_share` and `residual_share` of its variance, and
         the test of order: `F`, `p_value`, `df_order` and `df_residual`."""
-        rows = {metric: asdict(split_variance(design)) for metric, design in self._designs.items()}
-        rows = {self.metric: asdict(Variance())} | rows
+        rows = {metric: asdict(anova.split_variance(design)) for metric, design in self._designs.items()}
+        rows = {self.metric: asdict(anova.Variance())} | rows
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("metric")
 
     @property
@@ -136,11 +89,9 @@ class _OrderStatistics(_Runs):
     def orders(self) -> pd.DataFrame:
         "Each order's means over seeds, best first. If runs failed, `failed` counts them, and their orders are last."
         groups, orders = pd.factorize(self.runs["order"])
-        table = pd.DataFrame({"order": pd.Series(list(orders), dtype=object), self.metric: float("nan")})
+        table = pd.DataFrame({"order": pd.Series(list(orders), dtype=object), self.metric: np.nan})
         for metric, design in self._designs.items():
-            table[metric] = (
-                table["order"].map(dict(zip(design.orders, design.means, strict=True)).get).astype(float)
-            )
+            table[metric] = design.summary(orders)["mean"]
         failed = has_failed(self.runs, self.metric).groupby(groups)
         if len(self.failures):
             table["failed"] = failed.sum()
@@ -165,17 +116,36 @@ class _OrderStatistics(_Runs):
     @property
     def best_lead(self) -> float:
         "How far `best` is expected to be ahead of the mean order on new seeds."
-        return best_lead(self._design, self._scale.sign, self._design.orders.index(self.best))[1]
+        return claims.best_lead(self._design, self._scale.sign, self._design.orders.index(self.best))[1]
+
+    @property
+    def more_runs(self) -> int:
+        "Further runs, as more seeds of the same orders, after which an effect that isn't shown is probably small."
+        design = self._design
+        has_no_noise = design.residual.square == 0 or design.lacks_noise
+        if self.p_value < ALPHA or has_no_noise or len(design.orders) < 2:
+            return 0
+        return int((anova.seeds_needed(len(design.orders)) - design.counts).clip(0).sum())
+
+# %% ../../nbs/auditing/reports.ipynb #19b132be
+def _final_scores(runs: pd.DataFrame) -> pd.DataFrame:
+    "Each task's position and final score in each order, averaged over seeds."
+    tables = runs.get(score_name(runs) or "accuracy", [])
+    rows = [
+        (order, task, position, score)
+        for order, table in zip(pd.factorize(runs["order"])[0], tables, strict=False)
+        if isinstance(table, pd.DataFrame)
+        for position, (task, score) in enumerate(table.iloc[-1][: len(table)].items(), start=1)
+    ]
+    finals = pd.DataFrame(rows, columns=["order", "task", "position", "score"]).astype({"score": float})
+    return finals.groupby(["order", "task", "position"], as_index=False).mean()
 
 # %% ../../nbs/auditing/reports.ipynb #1a9c0061
-@dataclass(frozen=True, repr=False, eq=False)
-class AuditStatistics(_OrderStatistics):
-    "The numbers of an `Audit`, without its wording and drawing."
-
+class _Statistics(_Orders):
     @cached_property
     def position_tests(self) -> pd.DataFrame:
         "For each position, its `share`, the share expected `by_chance`, its `p_value` and its `best_task`."
-        return position_tests(self._design, self._scale.sign, self.p_value)
+        return claims.position_tests(self._design, self._scale.sign, self.p_value)
 
     @property
     def positions(self) -> pd.Series:
@@ -185,7 +155,7 @@ class AuditStatistics(_OrderStatistics):
     @cached_property
     def task_positions(self) -> pd.DataFrame:
         "By task and position, the mean of the orders that have that task there, less the mean of all."
-        return task_positions(self._design)
+        return claims.task_positions(self._design)
 
     @cached_property
     def disparity(self) -> pd.Series:
@@ -203,64 +173,88 @@ class AuditStatistics(_OrderStatistics):
     @cached_property
     def standing(self) -> pd.DataFrame:
         "Your order against the others, with 95% intervals, which is empty if none was given or it failed."
-        rows = {}
-        if self.order is not None and self.order not in set(self.failures["order"]):
-            rows = _standing(self._designs, self.order, self._scale)
-        table = pd.DataFrame.from_dict(rows, orient="index", columns=["estimate", "low", "high"])
-        return table.rename_axis("your order")
+        table = pd.DataFrame(columns=["estimate", "low", "high"], dtype=float).rename_axis("your order")
+        if self.order is None or self.order in set(self.failures["order"]):
+            return table
+        for metric, design in self._designs.items():
+            if self.order in design.orders and len(design.orders) > 1:
+                gap, margin = claims.gap_to_others(design, design.orders.index(self.order))
+                table.loc[f"{metric} less the others'"] = gap, gap - margin, gap + margin
+        if len(table):
+            label = f"share of orders that {'forget more' if self.metric == 'forgetting' else 'do worse'}"
+            row = self._design.orders.index(self.order)
+            table.loc[label] = claims.share_beaten(self._design, row, self._scale.sign)
+        return table
+
+# %% ../../nbs/auditing/reports.ipynb #9f20183a
+class _Tables(_Statistics):
+    _most_rows = 12
 
     @property
-    def more_runs(self) -> int:
-        "Further runs, as more seeds of the same orders, after which an effect that isn't shown is probably small."
-        design = self._design
-        if (
-            self.p_value < ALPHA
-            or design.residual.square == 0
-            or design.lacks_noise
-            or len(design.orders) < 2
-        ):
-            return 0
-        return int((seeds_needed(len(design.orders)) - design.counts).clip(0).sum())
+    def _decimals(self) -> int:
+        name = score_name(self.runs) if self.metric == "forgetting" else self.metric.removeprefix("average_")
+        return decimals_for(name, self.orders[list(self._designs)].to_numpy().flat)
 
-# %% ../../nbs/auditing/reports.ipynb #c3f9d788
-@dataclass(frozen=True, repr=False, eq=False)
-class _Exports(AuditStatistics):
-    def to_csv(self, path: str | os.PathLike | None = None) -> str:
-        """Export the runs as CSV, from which `audit_runs` rebuilds this report.
+    def _heading(self, column: str) -> str:
+        scale = runs_scale(self.runs)
+        own = Scale(column, scale.sign > 0 if scale and column == scale.average else True)
+        return wording.capitalised(wording.label_of(self._scale if column == self.metric else own))
 
-        Args:
-            path: A file to write as well.
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        orders = shown(self.orders, self.runs)
+        return {
+            "variance": shown(self.variance, self.runs),
+            "orders": orders.assign(order=orders["order"].map(arrows)).set_axis(range(1, len(orders) + 1)),
+            "standing": shown(self.standing, self.runs),
+            "failed runs": self.failures.assign(order=self.failures["order"].map(arrows)),
+            "positions": self.position_tests if len(self._finished) else pd.DataFrame(),
+            "disparity": self.disparity.to_frame(),
+            "effect of position": self.position_effect.to_frame().T,
+        }
 
-        Returns:
-            The CSV text.
-        """
-        return runs_csv(self.runs, path, self.order, self._tested)
+    def _latex_tables(self) -> list[str]:
+        variance = shown(self.variance, self.runs)
+        tests = pd.DataFrame({"Metric": variance.index.map(self._heading)}, variance.index)
+        for source in ("order", "seed", "residual"):
+            tests[f"{source.capitalize()} share"] = variance[f"{source}_share"].map(percent)
+        tests["F"] = variance["F"].map("{:.2f}".format)
+        tests["df"] = [f"{row.df_order:.1f}, {row.df_residual:.1f}" for row in variance.itertuples()]
+        tests["Effect of order"] = variance["p_value"].map(wording.p_text)
+        ranked = shown(self.orders, self.runs)
+        orders = pd.DataFrame({"Order": ranked["order"].map(arrows)})
+        for metric in ranked.columns.drop(["order", "failed"], errors="ignore"):
+            design = self._designs.get(metric)
+            variances = design.summary(ranked["order"])["variance"] if design else [np.nan] * len(ranked)
+            orders[self._heading(metric)] = list(zip(ranked[metric], np.sqrt(variances), strict=True))
+        if "failed" in ranked:
+            orders["Failed runs"] = ranked["failed"]
+        tables = [] if np.isnan(self.p_value) else [latex_table(tests)]
+        return [*tables, latex_table(orders, self._decimals)]
 
-    def to_latex(self: Any, path: str | os.PathLike | None = None) -> str:
-        """Export the tests, and each order's mean ± SD, as two booktabs tables.
-
-        Args:
-            path: A file to write as well.
-
-        Returns:
-            The LaTeX text.
-        """
-        return written(audit_latex(self), path)
-
-    def to_html(self: Any, path: str | os.PathLike | None = None) -> str:
-        """Export the verdict, the tables and the plot as one self-contained page.
-
-        Args:
-            path: A file to write as well.
-
-        Returns:
-            The HTML text.
-        """
-        return written(audit_page(self), path)
+# %% ../../nbs/auditing/reports.ipynb #a82e0154
+def _sentences(audit: _Tables) -> Iterator[str]:
+    design = audit._design
+    form = f".{audit._decimals}f"
+    if design.is_testable:
+        yield wording.effect_of_order(design, audit.variance.iloc[0], form, audit.best_lead, audit.more_runs)
+    else:
+        yield wording.description(design, audit.metric, form)
+    if len(audit.failures):
+        yield wording.where_it_failed(audit.runs, audit.failures)
+        yield "The numbers are of the runs that finished, and orders that fail rank last."
+    if audit.order in set(audit.failures["order"]):
+        yield "Your order is one that failed, so it isn't compared with the others."
+    yield from wording.on_positions(design, audit.position_tests)
+    if audit.p_value >= ALPHA and len(others := audit.variance.index[audit.variance["p_value"] < ALPHA]):
+        other = wording.in_words(others[0]).replace("average", "final", 1)
+        yield f"{wording.capitalised(other)} does depend on the order."
+    if len(audit.standing) and design.is_testable:
+        yield wording.on_your_order(audit.standing, audit.metric, form)
+    yield from wording.on_watched(audit._finished)
 
 # %% ../../nbs/auditing/reports.ipynb #20bdf169
 @dataclass(frozen=True, repr=False, eq=False)
-class Audit(_Exports):
+class Audit(_Tables):
     """How much the order of tasks mattered to one learner, as `audit` and `audit_runs` return it.
 
     Start with `verdict`, which says it in words. `order_share` and `p_value` are the main numbers.
@@ -275,20 +269,27 @@ class Audit(_Exports):
     @property
     def verdict(self) -> str:
         "The result in plain words."
-        return audit_verdict(self)
+        if self._finished.empty:
+            return wording.where_it_failed(self.runs, self.failures)
+        return " ".join(_sentences(self))
 
     @property
     def methods(self) -> str:
         "A paragraph for a methods section, which states the design that was run and its analysis."
-        return audit_methods(self)
+        if self._finished.empty:
+            return "Every run failed, so nothing was analysed."
+        design = wording.design_in_words(self._design, bool(self.order), len(self.failures))
+        text = f"We analysed {design} {wording.analysis_in_words(self._design, self.metric)}"
+        if not self._design.is_testable:
+            return text
+        ratio = "F({df_order:.1f}, {df_residual:.1f}) = {F:.2f}".format(**self.variance.iloc[0])
+        return f"{text} That share was {self.order_share:.0%}, with {ratio}, {wording.p_text(self.p_value)}."
 
-    def plot_positions(self, ax: Axes | None = None) -> Axes:
-        """Draw `task_positions` on `ax`, with the share that each position explains above it.
-
-        Args:
-            ax: The axes to draw on. By default, a new figure is made.
-        """
-        return plot_positions(self, ax)
+    @property
+    def _label(self) -> str:
+        name = score_name(self.runs)
+        has_units = self.metric == "forgetting" and name not in (None, "accuracy")
+        return f"forgetting, in {name}" if has_units else wording.label_of(self._scale)
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw each order's runs and their mean, best first.
@@ -299,10 +300,26 @@ class Audit(_Exports):
         Returns:
             The axes.
         """
-        return plot_audit(self, ax)
+        ax = presentation.draw_orders(ax, self.orders, self._finished, self.metric, self.order)
+        write(ax.xaxis.label, self._label)
+        return ax
+
+    def plot_positions(self, ax: Axes | None = None) -> Axes:
+        """Draw `task_positions` on `ax`, with the share that each position explains above it.
+
+        Args:
+            ax: The axes to draw on. By default, a new figure is made.
+        """
+        if (table := self.task_positions).empty:
+            need = "two or more orders that list the same tasks"
+            raise ValueError(f"Positions need {need}, and not labels such as 'easy first'.")
+        return presentation.draw_positions(ax, table, self.positions, self._scale.sign, self._label)
+
+    def _pictures(self) -> Pictures:
+        pictures: Pictures = {"The metric by order": self.plot}
+        if len(self._finished) and len(self.positions):
+            pictures["The metric by task and position"] = self.plot_positions
+        return pictures
 
     def __repr__(self) -> str:
         return f"Audit({len(self.runs)} runs, order_share={self.order_share:.2f}, p_value={self.p_value:.2g})"
-
-    def _repr_html_(self) -> str:
-        return audit_card(self)
