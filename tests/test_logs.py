@@ -211,3 +211,5 @@ def test_folders_of_stages_keep_one_split_the_base_model_and_a_benchmark(read, n
     assert (
         list(run.accuracy) == ["sciq", "gsm8k", "mmlu"] and run.initial_accuracy.to_dict() == STAGED["0-base"]
     )
+    with pytest.raises(ValueError, match=r"Unknown metric 'bleu'.*'accuracy'"):
+        read({}, metric="bleu")

@@ -209,7 +209,7 @@ def test_a_store_of_two_metrics_is_audited_one_at_a_time(tmp_path):
     assert "(lower is better)" in again._repr_html_()
 
 
-def test_a_bare_torchmetric_keeps_its_direction_and_the_old_name(by_accuracy, tmp_path):
+def test_a_bare_torchmetric_keeps_its_direction_and_stands_for_accuracy(by_accuracy, tmp_path):
     metrics = pytest.importorskip("torchmetrics.classification")
     ranking = ranked(CLASSIFIER.replace(metric=metrics.BinaryHammingDistance()), GRATINGS)
     assert ranking.metric == "average_binary_hamming_distance"
@@ -262,13 +262,13 @@ def test_plans_and_widgets_are_in_the_learners_metric(learner, tasks, name):
     assert (row["forgetting"], row[f"average_{name}"]) == approx((run.forgetting, run.average))
     falls = plan.predict(permutations(plan.order)).set_index("order").forgetting.to_dict()
     better = sum(fall < falls[run.order] - 1e-6 for fall in falls.values())
-    readout = str(playground._view.scene["facts"])
+    readout = str(playground.children[-1].scene["facts"])
     assert f"{better} of all 6" in readout and "lower is better" in readout and "accuracy" not in readout
 
     explorer = distance_explorer(learner, tasks, n_jobs=1)
     for measure in ("curvature", "transfer", "cka", "gradient"):
         explorer.measure.value = measure
-        assert not explorer._view.scene["error"] and np.isfinite(explorer.value.length)
+        assert not explorer.children[-1].scene["error"] and np.isfinite(explorer.value.length)
 
 
 def test_the_playground_refuses_a_plan_in_another_metric():

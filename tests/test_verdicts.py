@@ -1,6 +1,8 @@
 """Failed runs, copies and missing seed noise don't bend a verdict, and a ranking plans its own test."""
 
 import json
+import subprocess
+import sys
 from itertools import permutations
 
 import numpy as np
@@ -12,6 +14,7 @@ from statsmodels.formula.api import ols
 from statsmodels.stats.anova import anova_lm
 
 import taskorder as to
+from taskorder.rankings import Ranking
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 ORDERS = list(permutations("abcd"))[::4]
@@ -250,7 +253,7 @@ def test_the_planned_ranking_has_about_the_stated_power():
             [(o, s) for o in every[:n_orders] for s in range(n_seeds)], columns=["order", "seed"]
         )
         audits = {"x": runs.assign(forgetting=0.0), "y": runs.assign(forgetting=gaps.ravel())}
-        return to.rankings.Ranking({name: to.Audit(each) for name, each in audits.items()})
+        return Ranking({name: to.Audit(each) for name, each in audits.items()})
 
     pilot = study(12, 3, 1.5, [1, 1, 1])
     ((more_orders, more_seeds),) = pilot.needed[["more_orders", "more_seeds"]].to_numpy(dtype=int)
@@ -260,3 +263,45 @@ def test_the_planned_ranking_has_about_the_stated_power():
     truth = pilot.pairs.lead[0], np.sqrt([max(order - noise, 0) / 3, max(seed - noise, 0) / 12, noise])
     found = [study(12 + more_orders, 3 + more_seeds, *truth).pairs.lead_p_value[0] < 0.05 for _ in range(60)]
     assert 0.68 < np.mean(found) < 0.95
+
+
+@pytest.mark.parametrize(
+    ("runs", "order", "cause"),
+    [
+        (table().drop(columns="order"), None, "no column 'order'.*'seed', 'forgetting'"),
+        (table().assign(forgetting="low"), None, "Row 1, column 'forgetting' holds 'low'"),
+        (pd.concat([table(), table(seed=1)]), None, "more than one row for the order a → b → c → d, seed 0"),
+        (
+            pd.concat([table(seed=n).assign(data=name) for n, name in enumerate("xy")]),
+            None,
+            "values of 'data'",
+        ),
+        (table(), "d > c > b > a", "don't include your order, d → c → b → a"),
+    ],
+)
+def test_a_table_that_cannot_be_audited_is_refused_with_the_cause(runs, order, cause):
+    with pytest.raises(ValueError, match=cause):
+        to.audit_runs(runs, order)
+
+
+def test_a_missing_column_is_asked_for_by_the_names_that_the_user_wrote():
+    with pytest.raises(ValueError, match=r"'trial' for seed.*'Task Order', 'seed'"):
+        to.audit_runs(table().rename(columns={"order": "Task Order"}), columns={"seed": "trial"})
+
+
+@pytest.mark.parametrize("twin", ["PLAIN", "plain.", "ｐｌａｉｎ"])
+def test_two_spellings_of_a_name_are_kept_apart_with_a_warning(twin):
+    with pytest.warns(match=f"'plain' and '{twin}' count as two learners"):
+        assert len(ranked(plain=table(), **{twin: table()}).audits) == 2
+
+
+def test_dropping_copies_without_seeds_warns():
+    runs = table().drop(columns="seed")
+    with pytest.warns(match=r"18 row.* count once"):
+        assert len(to.audit_runs(pd.concat([runs, runs])).runs) == 18
+
+
+def test_a_table_is_audited_without_torch(tmp_path):
+    table().to_csv(path := tmp_path / "runs.csv")
+    script = "import sys, taskorder; taskorder.audit_runs(sys.argv[1]).verdict; print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script, path], text=True).strip() == "False"
