@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Stages', 'average_accuracy', 'task_falls', 'mean_fall', 'forgetting', 'backward_transfer', 'forward_transfer',
-           'run_row', 'table_of_runs', 'stages_of']
+           'stages_of', 'run_row', 'table_of_runs']
 
 # %% ../nbs/paper/31_metrics.ipynb #8297a750
 import warnings
@@ -20,16 +20,16 @@ from .base.display import Order, Scale, arrows
 from .base.score_tables import check_measured, laid_out, score_table
 from .base.tables import accuracy_table, is_summary
 
+Stages = Sequence[Mapping[str, float]]
+
 # %% ../nbs/paper/31_metrics.ipynb #3822fdf4
-def _cells(table: pd.DataFrame, stages: Any, tasks: Any) -> np.ndarray:
-    "The cells at these positions. An empty one is an error, since reading it as 0 would invent a result."
-    stages, tasks = np.broadcast_arrays(stages, tasks)
-    values = table.to_numpy()[stages, tasks]
-    for stage, task in zip(stages[~np.isfinite(values)], tasks[~np.isfinite(values)], strict=True):
+def _cells(table: pd.DataFrame, needed: np.ndarray) -> np.ndarray:
+    "The table's numbers, if those that are `needed` are all there."
+    for task, stage in np.argwhere((needed & ~np.isfinite(table.to_numpy())).T):
         cell = f"The accuracy in row {table.index.tolist()[stage]!r}, column {table.columns.tolist()[task]!r}"
         fix = "Evaluate that task after that stage."
         raise ValueError(f"{cell} is empty or not finite, and this metric needs it. {fix}")
-    return values
+    return table.to_numpy()
 
 # %% ../nbs/paper/31_metrics.ipynb #b8798802
 def average_accuracy(accuracy: Any, *, order: Iterable[object] | None = None) -> float:
@@ -47,17 +47,16 @@ def average_accuracy(accuracy: Any, *, order: Iterable[object] | None = None) ->
         0.75
     """
     table = score_table(accuracy, order)
-    return float(_cells(table, -1, np.arange(len(table))).mean())
+    stage, _ = np.indices(table.shape)
+    return float(_cells(table, stage == len(table) - 1)[-1].mean())
 
 # %% ../nbs/paper/31_metrics.ipynb #54148321
-_DEFINITIONS = ["since_trained", "any_stage", "just_trained"]
-
-
 @cache
 def _peak_window(n: int, definition: str) -> np.ndarray:
     "Which cells count towards a peak, in a table of `n` tasks less its last row and column."
     stage, task = np.indices((n - 1, n - 1))
     windows = {"since_trained": stage >= task, "any_stage": stage >= 0, "just_trained": stage == task}
+    one_of("definition", definition, windows)
     return windows[definition]
 
 
@@ -100,15 +99,14 @@ def forgetting(
         >>> to.forgetting([[1.0, 0.5], [0.75, 1.0]])
         0.25
     """
-    one_of("definition", definition, _DEFINITIONS)
     sign = _sign(accuracy, higher_is_better)
     table = score_table(accuracy, order, sign)
-    needed = np.vstack([_peak_window(len(table), definition), np.ones(len(table) - 1, dtype=bool)])
-    tasks, stages = np.nonzero(needed.T)
-    _cells(table, stages, tasks)
+    needed = np.pad(_peak_window(len(table), definition), (0, 1))
+    needed[-1, :-1] = True
+    scores = _cells(table, needed)
     if definition == "any_stage" and sign < 0:  # an error of 0 would be the peak
         check_measured(table)
-    return mean_fall(sign * table.to_numpy(), definition)
+    return mean_fall(sign * scores, definition)
 
 # %% ../nbs/paper/31_metrics.ipynb #b2280a29
 def backward_transfer(
@@ -124,9 +122,8 @@ def backward_transfer(
     Returns:
         The mean change. Higher is better, and one task gives NaN.
     """
-    return 0.0 - forgetting(
-        accuracy, definition="just_trained", higher_is_better=higher_is_better, order=order
-    )
+    fall = forgetting(accuracy, definition="just_trained", higher_is_better=higher_is_better, order=order)
+    return 0.0 - fall
 
 # %% ../nbs/paper/31_metrics.ipynb #f5a7fdce
 def forward_transfer(
@@ -150,29 +147,30 @@ def forward_transfer(
     sign = _sign(accuracy, higher_is_better)
     table = score_table(accuracy, order, sign)
     if isinstance(initial_accuracy, pd.Series):
-        by_name, tasks = initial_accuracy.rename(index=str), [*map(str, table.columns)]
+        by_name = initial_accuracy.rename(index=str)
+        tasks = [*map(str, table.columns)]
         initial_accuracy = by_name[tasks] if set(tasks) <= set(by_name.index) else initial_accuracy
     untrained = np.asarray(initial_accuracy, dtype=float)
     if untrained.shape != (len(table),) or not np.isfinite(untrained[1:]).all():
-        need = f"one number for each of the {len(table)} tasks"
-        raise ValueError(f"initial_accuracy must hold {need}, not {untrained}.")
+        raise ValueError(f"initial_accuracy needs a number for each of the {len(table)} tasks: {untrained}.")
     check_measured(table)
-    later = np.arange(1, len(table))
-    gains = sign * (_cells(table, later - 1, later) - untrained[1:])
-    return float(gains.mean()) if later.size else float("nan")
+    gains = sign * (_cells(table, np.eye(len(table), k=1, dtype=bool)).diagonal(1) - untrained[1:])
+    return float(gains.mean()) if gains.size else float("nan")
 
-# %% ../nbs/paper/31_metrics.ipynb #ed44fa23
-Stages = Sequence[Mapping[str, float]]
+# %% ../nbs/paper/31_metrics.ipynb #3b4ae744
+def stages_of(values: Any, order: Order) -> list[dict[str, float]]:
+    "The stages in a table of scores: a DataFrame, an array, or a list of rows or of dictionaries."
+    table, initial = laid_out(values, order)
+    rows = [] if initial is None else [initial.tolist()]
+    return [dict(zip(map(str, table.columns), row, strict=True)) for row in rows + table.to_numpy().tolist()]
 
 # %% ../nbs/paper/31_metrics.ipynb #5c44b5dc
-def _gap(table: pd.DataFrame) -> str:
-    "The first stage that lacks a score of a task trained by then, in words."
-    absent = ~np.isfinite(table.to_numpy()) & np.tri(len(table), dtype=bool)
+def _gap(order: Order, absent: np.ndarray) -> str:
+    "The first stage with `absent` scores, in words."
     stage = int(absent.any(axis=1).argmax())
-    tasks = (
-        "scores" if absent[stage].sum() == stage + 1 else f"score of {listing(table.columns[absent[stage]])}"
-    )
-    return f"has no {tasks} after stage {stage + 1} ({table.index[stage]!r})"
+    tasks = [order[task] for task in np.flatnonzero(absent[stage])]
+    scores = "scores" if len(tasks) == stage + 1 else f"score of {listing(tasks)}"
+    return f"has no {scores} after stage {stage + 1} ({order[stage]!r})"
 
 
 def run_row(order: Order, stages: Stages, scale: Scale, whose: str = "") -> dict[str, Any]:
@@ -184,38 +182,31 @@ def run_row(order: Order, stages: Stages, scale: Scale, whose: str = "") -> dict
     table = scale.mark(accuracy_table(order, stages[-len(order) :], watched))
     cells = table.to_numpy(dtype=float)[:, : len(order)]
     cells = np.where(np.isfinite(cells), cells, np.nan)
-    is_whole = not np.isnan(cells[np.tri(len(order), dtype=bool)][:-1]).any()
-    row: dict[str, Any] = {
-        scale.average: float(cells[-1].mean()),
-        "forgetting": mean_fall(scale.sign * cells) if is_whole else np.nan,
-    }
-    if np.isnan(row[scale.average]) or (not is_whole and not np.isnan(cells[:-1]).all()):
+    absent = np.isnan(cells) & np.tri(len(order), dtype=bool)
+    is_whole = not absent.ravel()[:-1].any()  # forgetting doesn't read the last task's score
+    row: dict[str, Any] = {scale.average: float(cells[-1].mean())}
+    row["forgetting"] = mean_fall(scale.sign * cells) if is_whole else np.nan
+    if absent[-1].any() or (not is_whole and not np.isnan(cells[:-1]).all()):
         lost = " and ".join(name for name, value in row.items() if np.isnan(value))
-        gap = _gap(table.iloc[:, : len(order)])
-        warnings.warn(f"The run {arrows(order)}{whose} {gap}, so it has no {lost}.", stacklevel=2)
+        message = f"The run {arrows(order)}{whose} {_gap(order, absent)}, so it has no {lost}."
+        warnings.warn(message, stacklevel=2)
     row[scale.name] = table
     if len(stages) > len(order) and stages[0]:
         initial = pd.Series(stages[0], dtype=float, name=scale.initial)
         row[scale.initial] = scale.mark(initial.reindex(table.columns))
     return row
 
-
+# %% ../nbs/paper/31_metrics.ipynb #88379bc3
 def table_of_runs(runs: Iterable[tuple[Order, Any, Stages | str]], scale: Scale) -> pd.DataFrame:
     "A row for each order and seed. A run that failed has its cause in place of its stages."
-    runs = list(runs)
-    rows = [
-        {"order": order, "seed": seed} | ({} if isinstance(end, str) else run_row(order, end, scale))
-        for order, seed, end in runs
-    ]
+    rows = []
+    causes = []
+    for order, seed, end in runs:
+        causes.append(end if isinstance(end, str) else None)
+        scores = {} if isinstance(end, str) else run_row(order, end, scale)
+        rows.append({"order": order, "seed": seed} | scores)
     usual = ["order", "seed", scale.average, "forgetting", scale.name]
     table = pd.DataFrame(rows, columns=None if any(len(row) > 2 for row in rows) else usual)
-    if any(causes := [end if isinstance(end, str) else None for _, _, end in runs]):
+    if any(causes):
         table["failure"] = pd.Series(causes, dtype=object)
     return scale.of_runs(table)
-
-# %% ../nbs/paper/31_metrics.ipynb #3b4ae744
-def stages_of(values: Any, order: Order) -> list[dict[str, float]]:
-    "The stages in a table of scores: a DataFrame, an array, or a list of rows or of dictionaries."
-    table, initial = laid_out(values, order)
-    rows = [] if initial is None else [initial.tolist()]
-    return [dict(zip(map(str, table.columns), row, strict=True)) for row in rows + table.to_numpy().tolist()]

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from .base.arguments import one_of, positive_number, whole_number
 from .base.display import html_card
-from .plots import plot_difference
+from .base.labels import PALETTE, axes_or_new
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -52,10 +52,16 @@ class Comparison:
     effect_size: float
 
     def __repr__(self) -> str:
-        return _as_text(self)
+        verdict = "significant" if self.significant else "not significant"
+        estimate = f"{self.difference:+.3g} [{self.ci_low:+.3g}, {self.ci_high:+.3g}]"
+        return f"Comparison({estimate}, t({self.df:g})={self.t:.2f}, p={self.p:.2g}, {verdict})"
 
     def _repr_html_(self) -> str:
-        return _as_html(self)
+        facts = {
+            "difference": f"{self.difference:+.3g}, interval {self.ci_low:+.3g} to {self.ci_high:+.3g}",
+            "test": f"t({self.df:g}) = {self.t:.2f}, p = {self.p:.2g}, d = {self.effect_size:.2f}",
+        }
+        return html_card("Significant" if self.significant else "Not significant", facts)
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the difference and its interval beside a line at zero.
@@ -66,27 +72,17 @@ class Comparison:
         Returns:
             The axes.
         """
-        return plot_difference(self.difference, self.ci_high - self.difference, ax)
-
-# %% ../nbs/base/stats.ipynb #6f20d1b3
-def _as_text(test: Comparison) -> str:
-    verdict = "significant" if test.significant else "not significant"
-    estimate = f"{test.difference:+.3g} [{test.ci_low:+.3g}, {test.ci_high:+.3g}]"
-    return f"Comparison({estimate}, t({test.df:g})={test.t:.2f}, p={test.p:.2g}, {verdict})"
-
-
-def _as_html(test: Comparison) -> str:
-    estimate = f"{test.difference:+.3g}, interval {test.ci_low:+.3g} to {test.ci_high:+.3g}"
-    statistics = f"t({test.df:g}) = {test.t:.2f}, p = {test.p:.2g}, d = {test.effect_size:.2f}"
-    verdict = "Significant" if test.significant else "Not significant"
-    return html_card(verdict, {"difference": estimate, "test": statistics})
+        ax = axes_or_new(ax, 5, 1.3)
+        ax.axvline(0, color="grey", linewidth=1)
+        ax.errorbar(self.difference, 0, xerr=self.ci_high - self.difference, fmt="o", color=PALETTE[0])
+        ax.set(xlabel="difference", yticks=[])
+        return ax
 
 # %% ../nbs/base/stats.ipynb #6bd65d8b
 def _sample(name: str, values: ArrayLike) -> np.ndarray:
     sample = np.asarray(values, dtype=float)
     if sample.ndim != 1 or len(sample) < 2:
-        need = f"{name} must list at least 2 values to estimate the noise"
-        raise ValueError(f"Too few runs: {need}, but has shape {sample.shape}.")
+        raise ValueError(f"Too few runs: {name} must list at least 2 values, but has shape {sample.shape}.")
     if not (finite := np.isfinite(sample)).all():
         raise ValueError(f"{name} has NaN or infinity at position {finite.argmin()}. Drop or redo that run.")
     return sample
@@ -147,7 +143,8 @@ def compare(
 
     one_of("alternative", alternative, _ALTERNATIVES)
     threshold = _probability("alpha", alpha) / whole_number("comparisons", comparisons)
-    a, b = _sample("a", a), _sample("b", b)
+    a = _sample("a", a)
+    b = _sample("b", b)
     deviation, df = _noise(a, b, paired)
     if paired:
         differences = DescrStatsW(a - b)

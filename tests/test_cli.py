@@ -1,4 +1,5 @@
 import json
+import shlex
 import sys
 
 import numpy as np
@@ -156,3 +157,36 @@ def test_audit_reads_a_table_of_runs(run, results, tmp_path):
 )
 def test_audit_of_a_table_names_what_is_wrong(run, results, flags, cause):
     assert cause in run(f"{results} {flags}")
+
+
+def test_a_command_is_split_as_a_shell_would_and_takes_no_training_flags(tmp_path, capsys):
+    script = tmp_path / "my trainer.py"
+    script.write_text('print(\'{"news": 0.5, "film reviews": 0.7}\')')
+    words = [
+        "audit",
+        "news, film reviews",
+        "--command",
+        f"{shlex.join([sys.executable, str(script)])} {{order}}",
+    ]
+    assert main([*words, "--steps", "5"]) == 2
+    assert "--steps has no effect with --command" in capsys.readouterr().err
+    assert (
+        main([*words, "--orders", "2", "--seeds", "2", "--jobs", "1", "--metric", "average", "--json"]) == 0
+    )
+    runs = json.loads(capsys.readouterr().out)["runs"]
+    assert {*runs[0]["order"]} == {"news", "film reviews"} and runs[0]["average_accuracy"] == pytest.approx(
+        0.6
+    )
+
+
+def test_reproduce_gives_its_runs_and_summary(run):
+    result = run("reproduce true-distance --preset quick --sets 2 --jobs 1 --json")
+    assert len(result["runs"]) == 6 and result["summary"][1]["paper_difference"] is None
+
+
+def test_a_wrong_name_file_or_choice_gives_one_line(run, capsys):
+    assert "imagenet" in run("reproduce imagenet")
+    assert "folder that exists" in run("demo --out absent/demo.png")
+    with pytest.raises(SystemExit, match="2"):
+        main(["reproduce", "mnist", "--preset", "fast"])
+    assert capsys.readouterr().err.count("\n") == 1

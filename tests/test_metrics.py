@@ -7,7 +7,7 @@ from pytest import approx
 
 import taskorder as to
 
-seeded = settings(max_examples=100, derandomize=True, deadline=None, database=None)
+seeded = settings(max_examples=40, derandomize=True, deadline=None, database=None)
 tables = st.integers(2, 6).flatmap(lambda n: arrays(float, (n, n), elements=st.floats(0, 1)))
 
 

@@ -23,7 +23,6 @@ from matplotlib.lines import Line2D
 from matplotlib.text import Text
 
 import taskorder as to
-from taskorder.base.labels import task_colours
 from taskorder.findings import Findings
 from taskorder.plots import plot_accuracy, plot_distances, plot_graph, plot_orders
 from taskorder.stats import compare
@@ -273,9 +272,10 @@ def test_a_dark_style_is_readable(plot):
 
 
 def test_task_colours_are_distinct_and_read_on_light_and_dark():
-    colours = task_colours(f"task {i}" for i in range(60))
-    assert len(set(colours.values())) == 60
-    assert min(contrast(colour, page) for colour in colours.values() for page in ("white", "black")) >= 3
+    nodes = plot_graph(table([f"task {i}" for i in range(60)])).collections[-1]
+    colours = set(map(to_hex, nodes.get_facecolors()))
+    assert len(colours) == 60
+    assert min(contrast(colour, page) for colour in colours for page in ("white", "black")) >= 3
 
 
 def test_a_task_keeps_its_colour_in_every_order_and_figure():

@@ -23,7 +23,6 @@ from benchmarks.lab import (
     run_notebook,
     write_notebook,
 )
-from taskorder.base.labels import task_colours
 
 pytestmark = [
     pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH"),
@@ -336,7 +335,11 @@ def test_dragging_a_task_predicts_and_training_keeps_its_colour(page):
     expect(predicted).not_to_have_text(before)
     output(page, PLAYGROUND).get_by_role("button", name="Train").click()
     expect(widget.locator("tbody th")).to_have_text(["planner", "try 1"])
-    assert colours() != planned and dict(colours()) == dict(planned) == task_colours(["G0", "G1", "G2"])
+    assert colours() != planned and dict(colours()) == dict(planned)
+    curves = "playground.runs.accuracy.iloc[0].sort_index().sort_index(axis=1)"
+    legend = f"to.plots.plot_accuracy({curves}, ax=plt.Figure().subplots()).get_legend()"
+    in_figures = value(page, f"[line.get_color() for line in {legend}.get_lines()]")
+    assert [colour for _, colour in sorted(planned)] == in_figures
     shown = widget.locator("tbody td").last.inner_text()
     trained = value(page, "[playground.value, to.train(learner, tasks, playground.value).forgetting]")
     assert trained == [["G0", "G2", "G1"], pytest.approx(float(shown), abs=0.0005)]
@@ -408,9 +411,10 @@ best = to.train_best(learner.replace(method=slowly, steps=20), tasks, budget=3.2
 print(best.cost)
 """
 FAILING = """
-from taskorder.base.display import progress_bar
-with progress_bar(9, "failing", "step", True) as bar:
-    time.sleep(1.1), bar.update(), time.sleep(0.5), 1 / 0
+def failing(stage):
+    time.sleep(1.1)
+    1 / (stage.task != "G1")
+to.train(learner.replace(method=failing), tasks)
 """
 
 

@@ -19,7 +19,7 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 from ..base.arguments import whole_number
-from ..base.display import PATH_COLOURS
+from ..base.labels import PATH_COLOURS
 from ..base.tables import distance_table
 from ..data.tasks import Task, tasks_by_name
 from ..distances import MEASURES, distance_tables
@@ -32,7 +32,7 @@ from .live import Panel, histogram, task_setting
 _MOST_SOLVED = 12
 
 
-def _find_route(table: pd.DataFrame, goal: str, first: Any, last: Any, priority: np.ndarray) -> Route:
+def _find_route(table: pd.DataFrame, goal: str, priority: np.ndarray, first: Any, last: Any) -> Route:
     if len(table) < 2:
         raise ValueError("A path needs two tasks. Keep at least two.")
     for name in (first, last):
@@ -62,8 +62,7 @@ def _all_lengths(table: pd.DataFrame, first: Any, last: Any) -> np.ndarray:
     head, tail = ([] if name is None else [table.index.get_loc(name)] for name in (first, last))
     free = np.setdiff1d(np.arange(len(table)), head + tail)
     middles = free[_shuffles(len(free), len(table) > _MOST_LISTED)]
-    heads, tails = (np.full((len(middles), len(end)), end, dtype=int) for end in (head, tail))
-    paths = np.hstack([heads, middles, tails])
+    paths = np.insert(middles, [0] * len(head) + [len(free)] * len(tail), head + tail, axis=1)
     return table.to_numpy()[paths[:, :-1], paths[:, 1:]].sum(axis=1)
 
 # %% ../../nbs/widgets/distances.ipynb #8ab54cfb
@@ -106,11 +105,6 @@ def _position(menu: ipywidgets.Dropdown) -> int | None:
     return None if _chosen(menu) is None else [name for _, name in menu.options].index(menu.value) - 1
 
 
-def _not_maths(label: str) -> str:
-    "JupyterLab reads dollars and backslashes in a control's description as maths, unless they are escaped."
-    return label.replace("\\", "\\\\").replace("$", r"\$")
-
-
 def _relabel(menu: ipywidgets.Dropdown, labelled: Iterable[tuple[str, Any]]) -> None:
     "List these labels and tasks, and keep the choice."
     index = menu.index
@@ -149,8 +143,8 @@ class DistanceExplorer(Panel):
         "The path on show. Reading it raises a `ValueError` if the controls allow no path."
         keep = np.array([box.value for box in self.kept.values()])
         table = self._tables[self.measure.value].loc[keep, keep]
-        first, last = _chosen(self.first), _chosen(self.last)
-        return _find_route(table, self.goal.value, first, last, self._priority[keep])
+        pins = map(_chosen, (self.first, self.last))
+        return _find_route(table, self.goal.value, self._priority[keep], *pins)
 
     def _show_random(self) -> None:
         self._priority = self._rng.random(len(self._names))
@@ -160,7 +154,8 @@ class DistanceExplorer(Panel):
         for menu in (self.first, self.last, self.task, self.other):
             _relabel(menu, zip(labels, self._names, strict=True))
         for label, box in zip(labels, self.kept.values(), strict=True):
-            box.description = _not_maths(label)
+            # JupyterLab reads dollars and backslashes in a description as maths, unless they are escaped.
+            box.description = label.replace("\\", "\\\\").replace("$", r"\$")
 
     def _on_pick(self, tasks: list[int]) -> None:
         self.task.index, self.other.index = [*(task + 1 for task in tasks), 0, 0][:2]
@@ -215,8 +210,7 @@ _MOST_DRAWN = 40
 
 def _check_size(n: int) -> None:
     if not 2 <= n <= _MOST_DRAWN:
-        fix = "Pass some of them, or use best_path."
-        raise ValueError(f"The explorer shows 2 to {_MOST_DRAWN} tasks, not {n}. {fix}")
+        raise ValueError(f"The explorer shows 2 to {_MOST_DRAWN} tasks, not {n}. For more, use best_path.")
 
 
 def _aligned(tables: Mapping[Any, Any]) -> dict[str, pd.DataFrame]:
@@ -259,15 +253,12 @@ def distance_explorer(
         (0, 1, 2)
     """
     if isinstance(source, Learner):
-        listed = list(tasks_by_name(tasks).values())  # type: ignore[arg-type]
-        _check_size(len(listed))
+        named = tasks_by_name(tasks)  # type: ignore[arg-type]
+        _check_size(len(named))
         if measures is None:
-            measures = [
-                name for name, kind in MEASURES.items() if not kind().refusal(source, tasks_by_name(listed))
-            ]
-        source = distance_tables(source, listed, measures, seed=seed, **options)
+            measures = [name for name, kind in MEASURES.items() if not kind().refusal(source, named)]
+        source = distance_tables(source, list(named.values()), measures, seed=seed, **options)
     elif tasks is not None or measures is not None or options:
-        misplaced = "tasks, measures and their options go with a Learner"
-        raise ValueError(f"{misplaced}. A table of distances needs none.")
+        raise ValueError("tasks, measures and their options go with a Learner, and not with distances.")
     tables = _aligned(source if isinstance(source, Mapping) else {"distance": source})
     return DistanceExplorer(tables, whole_number("seed", seed, 0))

@@ -12,17 +12,12 @@ import ipywidgets
 import numpy as np
 from matplotlib.figure import Figure
 
-from ..base.display import PALETTE
+from ..base.labels import PALETTE
 from ..gratings import GratingTask, _draw_parameters, grating_task
 from .live import Panel
 
 # %% ../../nbs/widgets/gratings.ipynb #8e7d2710
 _DOTS = 300
-
-
-def _examples(name: str, count: int, seed: int) -> dict[str, list]:
-    offsets, phases, _ = _draw_parameters(name, "train", count, (0, 0), (1, 0), seed, "mean")
-    return {"offsets": offsets[:_DOTS].round(6).tolist(), "phases": phases[:_DOTS].round(6).tolist()}
 
 
 def _slider(name: str, value: float, low: float, high: float) -> ipywidgets.FloatSlider:
@@ -43,7 +38,8 @@ class GratingExplorer(Panel):
         self.boundary = _slider("boundary", 0.8, -3.15, 3.15)
         self._sliders = {key: getattr(self, key) for key in ("orientation", "frequency", "phase", "boundary")}
         _ = self.value  # bad options fail here, in the cell
-
+        n_train = options["n_train"]
+        offsets, phases, _ = _draw_parameters(name, "train", n_train, (0, 0), (1, 0), options["seed"], "mean")
         setting = {
             "name": name,
             "size": int(options["size"]),
@@ -51,7 +47,8 @@ class GratingExplorer(Panel):
             "through": options["through"],
             "colours": PALETTE[:2],
             "sliders": {key: each.get_state(["min", "max", "step"]) for key, each in self._sliders.items()},
-            **_examples(name, options["n_train"], options["seed"]),
+            "offsets": offsets[:_DOTS].round(6).tolist(),
+            "phases": phases[:_DOTS].round(6).tolist(),
         }
         sliders = list(self._sliders.values())
         self._assemble("gratings.js", setting, [sliders[:2], sliders[2:]], sliders)

@@ -21,7 +21,7 @@ from ..data.tasks import Task, checked_order, tasks_by_name
 from ..metrics import average_accuracy, forgetting
 from ..planning.choosing import Plan, choose_order
 from ..plots import plot_accuracy
-from ..training.learner import Learner, is_torchmetric
+from ..training.learner import Learner
 from ..training.run import _run
 from ..training.trainer import Trainer
 from .live import Panel, histogram, task_setting
@@ -43,15 +43,12 @@ class _Predictions:
         orders = [self.shuffled() for _ in range(_SAMPLE)] if sampled else list(permutations(names))
         self._all = plan.predict(orders)["forgetting"].to_numpy()
         self._among = f"{'a sample of' if sampled else 'all'} {len(orders):,} orders"
+        planned = float(plan.predict([plan.order])["forgetting"][0])
+        self.setting = {"predictions": histogram(self._all, planned), "planned": planned}
 
     def shuffled(self) -> tuple[str, ...]:
         "The next random order."
         return tuple(self._names[index] for index in self._rng.permutation(len(self._names)))
-
-    def setting(self) -> dict[str, Any]:
-        "The histogram, and the planner's place in it."
-        planned = float(self._plan.predict([self._plan.order])["forgetting"][0])
-        return {"predictions": histogram(self._all, planned), "planned": planned}
 
     def scene(self, order: tuple[str, ...]) -> dict[str, Any]:
         "This order's place in the histogram, and the text about it."
@@ -91,13 +88,11 @@ def _trained_scene(runs: pd.DataFrame, latest: int, names: Sequence[str], scale:
         [label, list(map(names.index, order)), f"{average:.{decimals}f}", f"{fall:z.{decimals}f}"]
         for label, order, average, fall in runs[["order", scale.average, "forgetting"]].itertuples()
     ]
+    headings = ["trained", "order", score_label(scale, "average"), "forgetting"]
     return {
         "latest": progress(latest) | {"curves": curves},
         "tries": [progress(number) for number in drawn],
-        "trained": {
-            "headings": ["trained", "order", score_label(scale, "average"), "forgetting"],
-            "rows": rows,
-        },
+        "trained": {"headings": headings, "rows": rows},
     }
 
 # %% ../../nbs/widgets/playground.ipynb #5f9b7b1c
@@ -129,9 +124,8 @@ class OrderPlayground(Panel):
         names = trainer.names
         self._predictions = _Predictions(plan, names, seed)
         self.tasks = ipywidgets.Select(options=names)
-        self._progress = ipywidgets.IntProgress(
-            max=len(names), layout={"width": "8em", "visibility": "hidden"}
-        )
+        hidden = {"width": "8em", "visibility": "hidden"}
+        self._progress = ipywidgets.IntProgress(max=len(names), layout=hidden)
         actions = {
             "Earlier": lambda: _move(self.tasks, -1),
             "Later": lambda: _move(self.tasks, 1),
@@ -139,16 +133,13 @@ class OrderPlayground(Panel):
             "Planner's order": lambda: _arrange(self.tasks, plan.order),
             "Train": lambda: self._train(self.value),
         }
-        self.buttons = {
-            text: ipywidgets.Button(description=text, layout={"width": "auto"}) for text in actions
-        }
+        self.buttons: dict[str, ipywidgets.Button] = {}
         for text, action in actions.items():
+            self.buttons[text] = ipywidgets.Button(description=text, layout={"width": "auto"})
             self.buttons[text].on_click(lambda _, action=action: self._update(action))
         self.buttons["Train"].button_style = "primary"
         self._train(plan.order)
-        setting = (
-            task_setting(names) | self._predictions.setting() | {"scoreLabel": score_label(trainer.scale)}
-        )
+        setting = task_setting(names) | self._predictions.setting | {"scoreLabel": score_label(trainer.scale)}
         self._assemble("playground.js", setting, [[*self.buttons.values(), self._progress]], [self.tasks])
 
     @property
@@ -162,11 +153,7 @@ class OrderPlayground(Panel):
         rows = [(order, average_accuracy(t), forgetting(t), t) for order, t in self._tables.items()]
         labels = ["planner", *(f"try {number}" for number in range(1, len(rows)))]
         scale = self._trainer.scale
-        runs = scale.mark(pd.DataFrame(rows, labels, ["order", scale.average, "forgetting", scale.name]))
-        learner = self._trainer.learner
-        if learner.problem == "classification" and is_torchmetric(learner.metric):  # as in `train_orders`
-            return runs.assign(average_accuracy=runs[scale.average], accuracy=runs[scale.name])
-        return runs
+        return scale.of_runs(pd.DataFrame(rows, labels, ["order", scale.average, "forgetting", scale.name]))
 
     def _train(self, order: tuple[str, ...]) -> None:
         def advance() -> None:
@@ -182,9 +169,8 @@ class OrderPlayground(Panel):
                 self._progress.layout.visibility = "hidden"
                 self.buttons["Train"].disabled = False
         self._latest = order
-        self._trained = _trained_scene(
-            self.runs, list(self._tables).index(order), self._trainer.names, self._trainer.scale
-        )
+        number = list(self._tables).index(order)
+        self._trained = _trained_scene(self.runs, number, self._trainer.names, self._trainer.scale)
 
     def _on_arrange(self, order: list[int], selected: int) -> None:
         names = self._trainer.names
@@ -237,8 +223,8 @@ def order_playground(
     plan = plan or choose_order(learner, listed, seed=seed)
     checked_order(plan.order, trainer.names)
     if plan.predicted is not None and (planned := Scale.of(plan.predicted)) != trainer.scale:
-        scores = (
-            f"The plan predicts {score_label(planned)}, but the learner scores {score_label(trainer.scale)}."
+        raise ValueError(
+            f"The plan predicts {score_label(planned)}, but the learner scores {score_label(trainer.scale)}. "
+            "Make the plan with this learner, or leave it out."
         )
-        raise ValueError(f"{scores} Make the plan with this learner, or leave it out.")
     return OrderPlayground(trainer, plan, whole_number("seed", seed, 0))
