@@ -20,7 +20,8 @@ from scipy.special import stdtrit
 
 from .auditing.anova import ALPHA, grid_design
 from .base.arguments import one_of, whole_number
-from .base.display import PALETTE, html_card
+from .base.display import html_card
+from .base.labels import PALETTE
 from .data.blurring import blur_tasks
 from .data.tasks import Task
 from .distances import task_distances

@@ -14,7 +14,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from .base.arguments import one_of, positive_number, whole_number
-from .base.display import axes_or_new
+from .base.labels import axes_or_new
 from .data.isolation import derive_rng
 from .data.tasks import Task
 

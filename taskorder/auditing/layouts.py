@@ -19,15 +19,8 @@ import pandas as pd
 from ..base.arguments import listing, one_of
 from ..base.display import Order, Scale, arrows
 from ..base.score_tables import label_number, score_table, tasks_named
-from taskorder.base.tables import (
-    BUILT_IN_SCORES,
-    is_start,
-    parse_numbers,
-    read_rows,
-    runs_scale,
-    scale_named,
-    score_name,
-)
+from ..base.table_files import parse_numbers, read_rows
+from ..base.tables import BUILT_IN_SCORES, is_start, runs_scale, scale_named, score_name
 from ..metrics import Stages, run_row, stages_of
 
 # %% ../../nbs/auditing/layouts.ipynb #82ed21c0

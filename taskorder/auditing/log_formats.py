@@ -20,7 +20,8 @@ import numpy as np
 from .layouts import OTHER_NAMES, SETTING
 from ..base.arguments import listing, one_of
 from ..base.display import Order
-from ..base.tables import is_start, read_text
+from ..base.table_files import read_text
+from ..base.tables import is_start
 
 # %% ../../nbs/auditing/log_formats.ipynb #e6265160
 _NUMBER = r"(?:[\w.]+\()?(-?\d+\.?\d*(?:e[+-]?\d+)?|nan)"

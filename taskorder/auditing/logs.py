@@ -27,7 +27,8 @@ from taskorder.auditing.log_formats import (
 )
 from ..base.arguments import listing
 from ..base.display import Order
-from ..base.tables import only_scale, read_text, scale_named
+from ..base.table_files import read_text
+from ..base.tables import only_scale, scale_named
 from ..metrics import run_row
 
 Runs = list[tuple[str, LoggedRun]]  # each with the name of its file or folder

@@ -20,20 +20,27 @@ import pandas as pd
 from .anova import has_means
 from .wording import capitalised, decimals_of, in_words, label_of, p_text
 from taskorder.base.display import (
-    PALETTE,
-    PATH_COLOURS,
     Scale,
     arrows,
-    axes_or_new,
     decimals_for,
-    drawable,
     html_card,
     is_right_to_left,
     score_label,
-    write,
     written_orders,
 )
-from ..base.labels import Lettering, columns_of, faint, figure_html, ink, task_colours
+from taskorder.base.labels import (
+    PALETTE,
+    PATH_COLOURS,
+    Lettering,
+    axes_or_new,
+    columns_of,
+    drawable,
+    faint,
+    figure_html,
+    ink,
+    task_colours,
+    write,
+)
 from ..base.tables import BUILT_IN_SCORES, runs_scale, score_columns, score_name
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from ..base.display import new_figure
+from ..base.labels import new_figure
 from ..findings import Estimates, Question, order_and_seed, plot_estimates, random_orders
 
 # %% ../../nbs/paper/43_blur.ipynb #63cdfff9

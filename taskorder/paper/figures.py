@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 
 from ..base.arguments import one_of
-from ..base.display import PALETTE, PATH_COLOURS, axes_or_new, html_card, new_figure, write
-from ..base.labels import faint, ink
+from ..base.display import html_card
+from ..base.labels import PALETTE, PATH_COLOURS, axes_or_new, faint, ink, new_figure, write
 from ..distances import task_distances
 from ..gratings import grating_tasks
 from .protocols import DATA_SETS, PAPER

@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from ..base.display import new_figure
+from ..base.labels import new_figure
 from taskorder.findings import (
     Estimates,
     Question,

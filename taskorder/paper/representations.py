@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ..base.display import new_figure
+from ..base.labels import new_figure
 from ..data.tasks import Task
 from ..distances import measure_for
 from taskorder.findings import (

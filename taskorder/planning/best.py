@@ -11,17 +11,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from taskorder.base.display import (
+from ..base.display import Scale, arrows, decimals_for, html_card, score_label
+from taskorder.base.labels import (
     PALETTE,
     PATH_COLOURS,
-    Scale,
-    arrows,
-    decimals_for,
-    html_card,
-    score_label,
+    Lettering,
+    faint,
+    ink,
+    is_light,
+    panel_size,
+    task_colours,
     write,
 )
-from ..base.labels import Lettering, faint, ink, is_light, panel_size, task_colours
 from ..runs.tree import Order
 from ..training.joint import Joint
 from ..training.run import FinalModel, Run

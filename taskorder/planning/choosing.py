@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 
 from ..base.arguments import listing, one_of, positive_number, whole_number
-from ..base.display import PATH_COLOURS, Scale, arrows, html_card, score_label
-from ..base.labels import Lettering, task_colours
+from ..base.display import Scale, arrows, html_card, score_label
+from ..base.labels import PATH_COLOURS, Lettering, task_colours
 from ..data.tasks import Task, checked_order
 from ..distances import MEASURES, Measure, measure_for
 from ..paths import by_priority, precedence

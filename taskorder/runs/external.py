@@ -26,7 +26,8 @@ import pandas as pd
 
 from ..base.arguments import listing, positive_number, whole_number
 from ..base.display import Scale
-from ..base.tables import read_square_table, scale_named
+from ..base.table_files import read_square_table
+from ..base.tables import scale_named
 
 # %% ../../nbs/runs/external.ipynb #82605d5c
 Code = Callable[..., Any] | Sequence[str | os.PathLike]

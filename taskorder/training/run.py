@@ -17,7 +17,8 @@ from torch import nn
 
 from .. import metrics
 from ..base.arguments import one_of
-from ..base.display import Scale, arrows, decimals_for, html_card, progress_bar, write
+from ..base.display import Scale, arrows, decimals_for, html_card, progress_bar
+from ..base.labels import write
 from ..base.tables import accuracy_table
 from ..data.tasks import Task, checked_order
 from ..plots import add_perplexity_axis, plot_accuracy
