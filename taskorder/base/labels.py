@@ -36,7 +36,9 @@ PALETTE = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#0
 PATH_COLOURS = {"min": "#D55E00", "random": "#7F7F7F", "max": "#0072B2"}
 
 
-def new_figure(width: float, height: float, rows: int = 1, columns: int = 1, **options: Any) -> Any:
+def new_figure(
+    width: float, height: float, rows: int = 1, columns: int = 1, **options: Any
+) -> tuple[Any, Any]:
     "A figure and its axes in the shared style."
     import matplotlib.pyplot as plt
 
