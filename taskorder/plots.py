@@ -265,7 +265,7 @@ def plot_graph(
     if steps.size:
         colours = colour or shades.to_rgba(table.to_numpy()[*steps.T])
         _draw_edges(ax, places[steps], bend, True, np.clip(45 / n, 1.5, 3), color=colours)
-    fills = [*map(task_colours(table.index).get, map(str, table.index))]
+    fills = [*map(task_colours(table.index).__getitem__, map(str, table.index))]
     ax.scatter(places.real, places.imag, min(90, 1500 / n), fills, edgecolors="#333333", zorder=3)
     ax.set_axis_off()
     names.key(ax)

@@ -154,8 +154,7 @@ class DistanceExplorer(Panel):
         for menu in (self.first, self.last, self.task, self.other):
             _relabel(menu, zip(labels, self._names, strict=True))
         for label, box in zip(labels, self.kept.values(), strict=True):
-            # JupyterLab reads dollars and backslashes in a description as maths, unless they are escaped.
-            box.description = label.replace("\\", "\\\\").replace("$", r"\$")
+            box.description = label.replace("\\", "\\\\").replace("$", r"\$")  # or they are read as maths
 
     def _on_pick(self, tasks: list[int]) -> None:
         self.task.index, self.other.index = [*(task + 1 for task in tasks), 0, 0][:2]
