@@ -21,7 +21,8 @@ from .layouts import SETTING, learner_name
 from .log_formats import LoggedRun, UnnamedStreams, avalanche, mammoth, pycil
 from ..base.arguments import listing
 from ..base.display import Order
-from ..base.tables import only_scale, read_text, scale_named
+from ..base.table_files import read_text
+from ..base.tables import only_scale, scale_named
 from ..metrics import run_row
 
 # %% ../../nbs/auditing/logs.ipynb #97ebb58f
