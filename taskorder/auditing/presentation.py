@@ -19,20 +19,27 @@ import pandas as pd
 
 from .anova import has_means
 from taskorder.base.display import (
-    PALETTE,
-    PATH_COLOURS,
     Order,
     Scale,
     arrows,
-    axes_or_new,
-    drawable,
     html_card,
     is_right_to_left,
     score_label,
-    write,
     written_orders,
 )
-from ..base.labels import Lettering, columns_of, faint, figure_html, ink, task_colours
+from taskorder.base.labels import (
+    PALETTE,
+    PATH_COLOURS,
+    Lettering,
+    axes_or_new,
+    columns_of,
+    drawable,
+    faint,
+    figure_html,
+    ink,
+    task_colours,
+    write,
+)
 from ..base.tables import BUILT_IN_SCORES, runs_scale, score_columns, score_name
 
 if TYPE_CHECKING:

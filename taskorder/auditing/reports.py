@@ -17,7 +17,8 @@ from . import anova, claims, presentation, wording
 from .anova import ALPHA, Design, design_of, has_failed
 from .failures import failures_of
 from .presentation import Pictures, Report, latex_table, percent, shown
-from ..base.display import Order, Scale, arrows, decimals_for, write
+from ..base.display import Order, Scale, arrows, decimals_for
+from ..base.labels import write
 from ..base.tables import runs_scale, score_columns, score_name
 
 if TYPE_CHECKING:
