@@ -84,11 +84,18 @@ def sources(root):
 def test_a_shared_class_has_one_label(source, tmp_path):
     tasks = sources(tmp_path)[source]()
     labels = [repr(task.train[1]) for task in tasks]
-    for width, expected in [(3, [0, 1, 2]), (2, [0, 1, 0])]:
+    for width, expected in [(3, [0, 1, 2]), (2, [0, 1, 0])][: 1 if source == "split" else 2]:
         for listed in (tasks, tasks[::-1]):
             run = to.train(learner(Net(width)), listed)
             assert (run.average, run.forgetting) == (1, 0) and outputs_of(run.model) == expected
     assert labels == [repr(task.train[1]) for task in tasks]
+
+
+def test_groups_that_the_user_listed_keep_their_labels_under_a_narrow_head():
+    arrays = torch.eye(3).repeat(4, 1), torch.arange(12) % 3
+    tasks = to.split_tasks((arrays, arrays), classes=[(0, 1), (1, 2), (2, 0)])
+    by_hand = [to.Task(task.name, task.train, task.val) for task in tasks]
+    assert to.train(learner(Net(2)), tasks).scores.equals(to.train(learner(Net(2)), by_hand).scores)
 
 
 def test_each_head_keeps_its_own_tasks_labels(tmp_path):

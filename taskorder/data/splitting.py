@@ -11,7 +11,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -279,8 +279,8 @@ def split_tasks(
         n: The number of tasks, unless `classes` is given.
         classes: Each task's classes, by id or by name. By default they are drawn at random, and don't overlap.
         classes_per_task: The number of classes in each task, unless `classes` is given.
-        relabel: Whether each task's labels become 0, 1, ... in the order of its classes. Under a shared head, a
-            class that several tasks hold is trained under one label, unless two groups differ only in order.
+        relabel: Whether each task's labels become 0, 1, ... in the order of its classes. A shared head with an
+            output for every class trains a class that several tasks hold under one label.
         size: Resize images to `size` × `size` (bilinear, antialiased). By default they keep their size.
         seed: The seed that draws the classes.
 
@@ -319,5 +319,6 @@ def split_tasks(
         chosen = {label: names[label] for label in group}
         name = (" vs " if len(group) == 2 else ", ").join(chosen.values())
         train, val = (_select(*split, chosen, relabel, size) for split in zip(splits, labels, strict=True))
-        tasks.append(Task(name, train, val, classes=tuple(group), _numbers=own if is_named else None))
+        task = Task(name, train, val, classes=tuple(group), _numbers=own if is_named else None)
+        tasks.append(replace(task, _is_grouped=classes is not None))
     return tasks

@@ -50,6 +50,7 @@ class Task:
     _: KW_ONLY
     classes: tuple[Any, ...] | None = None
     _numbers: Numbers | None = None  # for splits that can't name their classes, such as arrays
+    _is_grouped: bool = False  # whether the user listed its classes, and so chose their labels
     _unaugmented: tuple[Any, Any] | None = None  # a random training split, and the same without augmentation
 
     def __post_init__(self) -> None:

@@ -61,6 +61,7 @@ class TaskData:
         self.scored = tuple(named)  # with those that are only watched
         self.classes = {name: task.classes or () for name, task in trained.items()}
         self.numbers = {name: numbers for name, task in named.items() if (numbers := task_numbers(task))}
+        self.is_grouped = all(task._is_grouped for task in named.values())
         self.splits = {
             (name, role): _as_learner_reads(task_examples(named[name], role), learner)
             for name, role in product(named, ["train", "val"] if use_val else ["train"])

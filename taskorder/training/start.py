@@ -133,6 +133,8 @@ def _match_classes(learner: Learner, data: TaskData, state: State, width: int) -
         return
     if not named:
         _check_head_is_used(data, width)
+    if data.is_grouped and len(set().union(*data.numbers.values())) > width:
+        return  # the head's outputs are places in the user's groups, and not classes
     # The trained tasks come first, so that watching a task changes no other's labels.
     for names in dict.fromkeys([data.names, data.scored]):
         tasks = [task for task in names if task in data.numbers]
