@@ -14,7 +14,7 @@ from .data.isolation import derive_rng
 from .data.tasks import Task
 from .findings import Findings
 from .gratings import grating_task
-from .paper.protocols import Runs, TaskSet, protocol_for, run_task_sets
+from .paper.protocols import PAPER, Runs, TaskSet, run_task_sets
 
 # %% ../nbs/paper/33_order_matters.ipynb #3e08217c
 def _triple(offset: float, task_set: TaskSet) -> tuple[list[Task], Runs]:
@@ -50,7 +50,7 @@ def triples(
         Findings(triples: 4 runs)
     """
     design = partial(_triple, positive_number("offset", offset))
-    return Findings(*run_task_sets(design, protocol_for("triples", preset, n_sets), **options))
+    return Findings(*run_task_sets(design, PAPER["triples"].under(preset, n_sets), **options))
 
 # %% ../nbs/paper/33_order_matters.ipynb #edd5dbd8
 def _permutation(task_set: TaskSet) -> tuple[list[Task], Runs]:
@@ -77,4 +77,4 @@ def permutations(preset: str | None = None, *, n_sets: int | None = None, **opti
         >>> to.order_matters.permutations("quick", n_sets=2, progress=False)
         Findings(permutations: 6 runs)
     """
-    return Findings(*run_task_sets(_permutation, protocol_for("permutations", preset, n_sets), **options))
+    return Findings(*run_task_sets(_permutation, PAPER["permutations"].under(preset, n_sets), **options))

@@ -11,7 +11,7 @@ from typing import Any
 from .data.tasks import Task
 from .distances import task_distances
 from .findings import Findings
-from .paper.protocols import Runs, TaskSet, protocol_for, run_task_sets
+from .paper.protocols import PAPER, Runs, TaskSet, run_task_sets
 
 # %% ../nbs/paper/34_true_distance.ipynb #876e3fdc
 def _cosine_paths(task_set: TaskSet) -> tuple[list[Task], Runs]:
@@ -36,4 +36,4 @@ def true_distance(preset: str | None = None, *, n_sets: int | None = None, **opt
         >>> to.true_distance.true_distance("quick", n_sets=2, progress=False)
         Findings(true-distance: 6 runs)
     """
-    return Findings(*run_task_sets(_cosine_paths, protocol_for("true-distance", preset, n_sets), **options))
+    return Findings(*run_task_sets(_cosine_paths, PAPER["true-distance"].under(preset, n_sets), **options))
