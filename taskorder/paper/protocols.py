@@ -173,7 +173,8 @@ def run_task_sets(
     design: Design, protocol: Protocol, *, seed: int = 0, pilot: bool = False, **options: Any
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     "The tables of runs and of accuracies for all of an experiment's task sets. The options are `Resources`'."
-    resources = Resources(**{"progress": True} | options)
+    options.setdefault("progress", True)
+    resources = Resources(**options)
     phase = "pilot" if pilot else "final"
     seed = whole_number("seed", seed, 0)
     seeds = [derive_seed(seed, phase, protocol.experiment, n) % 2**31 for n in range(protocol.n_sets)]
