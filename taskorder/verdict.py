@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from .base.display import PALETTE, axes_or_new, html_card
-from .base.labels import ink
+from .base.display import html_card
+from .base.labels import PALETTE, axes_or_new, ink
 from .findings import Findings
 from .paper.protocols import CLAIMS, COMPARISONS, Claim, by_condition
 from .stats import compare

@@ -14,7 +14,7 @@ import torch
 from matplotlib.figure import Figure
 from scipy.spatial.distance import cosine
 
-from ..base.display import new_figure
+from ..base.labels import new_figure
 from ..curvature_paths import curvature_orders
 from ..data.tasks import Task
 from ..distances import centred_gram

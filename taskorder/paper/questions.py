@@ -22,7 +22,7 @@ from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
 from ..auditing.anova import ALPHA, grid_design
-from ..base.display import PALETTE
+from ..base.labels import PALETTE
 from ..curvature_paths import curvature_orders
 from ..data.blurring import blur_tasks
 from ..data.tasks import Task
