@@ -1,3 +1,5 @@
+"""Curvature is right for every kind of layer, or the layer that prevents it is named."""
+
 import copy
 
 import pytest
@@ -6,7 +8,6 @@ from torch import nn
 from torch.nn import functional as F
 
 import taskorder as to
-from taskorder import curvature as _hessian
 from taskorder.curvature import directional_curvature
 
 
@@ -111,11 +112,32 @@ def test_batchnorm_and_dropout_are_left_as_they_were(pair):
     assert all(parameter.grad is None for parameter in model.parameters())
 
 
-def test_one_graph_serves_every_target(tasks, monkeypatch):
-    graphs, gradient = [], _hessian.LayerWatch.gradient
-    monkeypatch.setattr(_hessian.LayerWatch, "gradient", lambda *args: graphs.append(1) or gradient(*args))
-    to.task_distances(to.Learner(to.relu_net, steps=2), tasks, n_jobs=1)
-    assert len(graphs) == len(tasks)
+def test_one_graph_serves_every_target(pair):
+    builds_a_graph = []
+
+    class Noting(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            return 2 * x
+
+        @staticmethod
+        def backward(context, gradient):
+            builds_a_graph.append(torch.is_grad_enabled())
+            return 2 * gradient
+
+    targets = [to.Task(name, pair[1].train, pair[1].val) for name in "abc"]
+    found = directional_curvature(Wrapped(Calls(Noting.apply)).double(), pair[0], targets)
+    assert list(found.index) == list("abc") and sum(builds_a_graph) == 1
+
+
+def test_a_backward_pass_that_leaves_the_graph_is_refused(pair):
+    class Detached(OnceOnly):
+        @staticmethod
+        def backward(context, gradient):
+            return 2 * gradient.detach()
+
+    with pytest.raises(ValueError, match=r"layer 'layer' \(Calls\) has none"):
+        directional_curvature(Wrapped(Calls(Detached.apply)).double(), pair[0], pair[1:])
 
 
 def test_resnets_shortcut_gives_the_same_curvature():
