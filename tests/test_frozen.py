@@ -1,5 +1,6 @@
 """Branches, workers and checkpoints share frozen weights, and what is done to one copy reaches no other."""
 
+import tempfile
 import warnings
 from functools import partial
 from itertools import permutations
@@ -46,34 +47,38 @@ def separate(learner):
 @pytest.mark.parametrize("as_function", [False, True])
 @pytest.mark.parametrize("executor", [None, Wire()])
 def test_every_branch_and_seed_uses_one_copy(as_function, executor, monkeypatch):
-    models, take_steps = [], to.training.trainer.take_steps
+    monkeypatch.setattr(torch, "kept_models", [], raising=False)  # where a job's copy of `keep` finds it too
 
-    def keep(learner, state, *rest):
-        models.append(state.model)
-        return take_steps(learner, state, *rest)
+    def keep(stage):
+        torch.kept_models.append(stage.model)
+        stage.fit()
 
-    monkeypatch.setattr("taskorder.training.trainer.take_steps", keep)
     model = backbone if as_function else backbone()
-    to.train_orders(learner(model), TASKS, ORDERS, seeds=[0, 1], n_jobs=1, executor=executor)
-    assert len(models) == 30 and len(set(map(address, models))) == 1
+    to.train_orders(learner(model, method=keep), TASKS, ORDERS, seeds=[0, 1], n_jobs=1, executor=executor)
+    assert len(torch.kept_models) == 30 and len(set(map(address, torch.kept_models))) == 1
 
 
-def test_a_worker_is_sent_the_frozen_weights_once(monkeypatch):
-    payloads, seal = [], to.runs.workers.seal
-    monkeypatch.setattr(
-        "taskorder.runs.workers.seal", lambda value: payloads.append(seal(value)) or payloads[-1]
-    )
-    table = to.train_orders(learner(), TASKS, ORDERS, executor=(wire := Wire()))
+def test_a_worker_is_sent_the_frozen_weights_once(monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    files = {}
+
+    class Watching(Wire):
+        def submit(self, *call):
+            files.update({path: path.stat().st_size for path in tmp_path.glob("taskorder-*/*")})
+            return super().submit(*call)
+
+    table = to.train_orders(learner(), TASKS, ORDERS, executor=(wire := Watching()))
     assert len(wire.sizes) == 30 and max(wire.sizes) < FROZEN_BYTES / 10
-    assert FROZEN_BYTES < len(payloads[0]) < 1.2 * FROZEN_BYTES
+    assert FROZEN_BYTES < sum(files.values()) < 1.2 * FROZEN_BYTES
     assert scores(table) == separate(learner())
 
 
-def test_real_workers_give_the_same_scores_and_checkpoints_stay_small(tmp_path, monkeypatch):
-    monkeypatch.setattr("taskorder.runs.resources.StoreLedger.drop", lambda *_: None)
-    assert scores(to.train_orders(learner(), TASKS, ORDERS, n_jobs=2, store=tmp_path)) == separate(learner())
+def test_checkpoints_stay_small_and_real_workers_resume_from_them(stop_after, tmp_path):
+    with stop_after(2):
+        to.train_orders(learner(), TASKS, ORDERS, n_jobs=1, store=tmp_path)
     sizes = [path.stat().st_size for path in tmp_path.glob("checkpoints/*")]
-    assert len(sizes) == 9 and max(sizes) < 2 * 8 * 903
+    assert len(sizes) == 2 and max(sizes) < 2 * 8 * 903
+    assert scores(to.train_orders(learner(), TASKS, ORDERS, n_jobs=2, store=tmp_path)) == separate(learner())
 
 
 def unfreeze(stage):

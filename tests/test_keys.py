@@ -21,7 +21,6 @@ from torch.nn.modules.module import register_module_forward_hook
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import taskorder as to
-from taskorder.runs.fingerprint import fingerprint
 
 INPUTS = torch.randn(32, 4, generator=torch.Generator().manual_seed(0))
 LOG_LOSS = to.Metric("log_loss", F.cross_entropy, higher_is_better=False)  # which shows the smallest change
@@ -158,7 +157,7 @@ def test_autocast_trains_as_a_plain_loop_does():
     torch.testing.assert_close(run.model.weight, layer.weight, atol=0.05, rtol=0)
 
 
-def test_a_module_that_a_function_imports_and_hands_on_counts_whole(monkeypatch):
+def test_a_module_that_a_function_imports_and_hands_on_counts_whole(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "settings", settings := ModuleType("settings"))
 
     def function():
@@ -166,20 +165,21 @@ def test_a_module_that_a_function_imports_and_hands_on_counts_whole(monkeypatch)
 
         return str(settings)
 
-    before, settings.SCALE = fingerprint(function), 2
-    assert fingerprint(function) != before
+    learner = to.Learner(partial(Holding, function), steps=1)
+    assert stored(learner, tmp_path) == 1
+    settings.SCALE = 2
+    assert stored(learner, tmp_path) == 2
 
 
-def test_a_module_that_is_only_read_counts_by_what_is_read():
+def test_a_module_that_is_only_read_counts_by_what_is_read(tmp_path):
     config = ModuleType("config")
-    config.USED, config.OTHER = 1, 1
-    functions = [lambda: config.USED, lambda: str(config)]
-    before = [fingerprint(function) for function in functions]
-    config.OTHER = 2
-    assert [fingerprint(function) == key for function, key in zip(functions, before, strict=True)] == [
-        True,
-        False,
+    vars(config).update(USED=1, OTHER=1)
+    learners = [
+        to.Learner(partial(Holding, held), steps=1) for held in (lambda: config.USED, lambda: str(config))
     ]
+    assert [stored(learner, tmp_path) for learner in learners] == [1, 2]
+    config.OTHER = 2
+    assert [stored(learner, tmp_path) for learner in learners] == [2, 3]
 
 
 class Sizes(NamedTuple):
@@ -223,11 +223,12 @@ def test_the_same_study_is_found_again(model, tmp_path):
     assert [stored(learner, tmp_path, seeds=[0, 1]) for _ in range(2)] == [2, 2]
 
 
-def test_such_values_still_tell_studies_apart():
+def test_such_values_still_tell_studies_apart(tmp_path):
     others = [re.compile("a*"), re.compile("a+", re.I), np.exp, str | None, Sizes(3), torch.sparse_coo]
-    assert len({fingerprint(value) for value in HELD + others}) == len(HELD + others)
+    for count, held in enumerate(HELD + others, 1):
+        assert stored(to.Learner(partial(Holding, held), steps=1), tmp_path) == count
     with pytest.raises(ValueError, match="ufunc"):
-        fingerprint(np.frompyfunc(lambda x: x, 1, 1))
+        stored(to.Learner(partial(Holding, np.frompyfunc(lambda x: x, 1, 1)), steps=1), tmp_path)
 
 
 class ComplexNet(nn.Module):

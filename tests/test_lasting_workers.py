@@ -1,59 +1,105 @@
-"""A worker that waits for the next call computes what a new one would."""
+"""Local workers start when they repay it, and one that waits for the next call computes what a new one would."""
 
 import multiprocessing
 import os
-import sys
+import time
+from pathlib import Path
 
+import joblib
 import psutil
 import pytest
-from studies import ORDERS, TASKS, TRAININGS, as_text, logging_learner, trainings, wait_for
+import torch
+from studies import ORDERS, TASKS, TRAININGS, Net, as_text, logging_learner, trainings, wait_for
 
 import taskorder as to
-from taskorder.runs import resources, workers
-from taskorder.runs import workers as local_workers
 
 pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
 
 
-def ask(question):
-    "One worker's process id, and its answer."
-    with local_workers.local_executor(1, 0, bool, None) as executor:
-        return executor.submit(lambda: (os.getpid(), question())).result()
-
-
 @pytest.fixture(autouse=True)
 def _no_workers_left():
-    to.orders.stop_workers()
     yield
     to.orders.stop_workers()
 
 
-def test_a_second_call_has_the_same_workers_and_the_new_code(expected, tmp_path):
-    first, second = tmp_path / "first", tmp_path / "second"
-    to.train_orders(logging_learner(first).replace(lr=0.5), TASKS[::-1], ORDERS[::6], n_jobs=2)
+def ask(question):
+    "The number that a local worker gives for `question()`."
+    trainer = to.External(lambda order, seed: dict.fromkeys(order, question()), metric="rmse")
+    return to.train_orders(trainer, ["a"], [["a"]], seeds=[0, 1], n_jobs=2).average_rmse[0]
+
+
+def children():
+    return {child.pid for child in psutil.Process().children()}
+
+
+class LoggedEnd:
+    """A lazy data set that logs each process in which it is let go."""
+
+    def __init__(self, split, log):
+        self.split = split
+        self.log = log
+
+    def __len__(self):
+        return len(self.split[1])
+
+    def __getitem__(self, index):
+        return self.split[0][index], self.split[1][index]
+
+    def __del__(self):
+        with Path(self.log).open("a") as file:
+            file.write(f"{os.getpid()}\n")
+
+
+def test_later_calls_have_the_same_workers_and_the_new_code_even_of_a_notebook(expected, tmp_path):
+    first, second, ends = tmp_path / "first", tmp_path / "second", tmp_path / "ends"
+    tasks = [to.Task("G0", LoggedEnd(TASKS[0].train, ends), TASKS[0].val), *TASKS[1:]]
+    to.train_orders(logging_learner(first).replace(lr=0.5), tasks, ORDERS[::6], n_jobs=2)
+    wait_for(lambda: set(trainings(first)) <= set(trainings(ends)), seconds=60)
+    waiting = children()
     assert as_text(to.train_orders(logging_learner(second), TASKS, ORDERS, n_jobs=2)) == expected
-    assert set(trainings(second)) == set(trainings(first)) and os.getpid() not in trainings(first)
-    with local_workers.local_executor(2, 0, bool, None) as executor:
-        held = [executor.submit(lambda: len(sys.modules[workers.__name__]._delivered)) for _ in range(2)]
-        assert [each.result() for each in held] == [0, 0]
-    to.orders.stop_workers()
-    wait_for(lambda: not any(map(psutil.pid_exists, trainings(first))), seconds=60)
+
+    cell = """
+class Mine(torch.nn.Linear):
+    def forward(self, x): return super().forward(x.flatten(1)) * scale
+scale = 3
+learner = to.Learner(lambda: Mine(256, 1), steps=5, lr=0.1, device="cpu")
+"""
+    exec(cell, notebook := {"__name__": "__main__", "torch": torch, "to": to})
+    one, two = (to.train_orders(notebook["learner"], TASKS, ORDERS[::12], n_jobs=n) for n in (1, 2))
+    assert as_text(one) == as_text(two)
+    assert set(trainings(first) + trainings(second)) <= waiting == children()
+
+
+class ReadError(Exception):
+    def __init__(self, path, why):
+        super().__init__(f"{path}: {why}")
+
+
+def test_a_workers_error_or_exit_is_not_blamed_on_memory():
+    def fail(stage):
+        raise ReadError("7.png", "corrupt")
+
+    with pytest.raises(ReadError, match=r"7\.png"):
+        to.train_orders(to.Learner(to.relu_net, method=fail), TASKS, ORDERS[::12], n_jobs=2)
+    with pytest.raises(RuntimeError, match="crashed or exited"):
+        ask(lambda: os._exit(3))
 
 
 def test_a_worker_is_replaced_when_it_could_be_stale(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     (module := tmp_path / "imported_late.py").write_text("VALUE = 1")
-    assert ask(lambda: __import__("imported_late").VALUE)[1] == 1
+    assert ask(lambda: __import__("imported_late").VALUE) == 1
     module.write_text("VALUE = 2")
-    assert ask(lambda: __import__("imported_late").VALUE)[1] == 2
-    assert ask(lambda: os.environ.get("A_SETTING"))[1] is None
-    monkeypatch.setenv("A_SETTING", "on")
-    pid, setting = ask(lambda: os.environ.get("A_SETTING"))
-    assert setting == "on" and ask(bool)[0] == pid
-    local_workers._resting[0].tidied.result()
-    psutil.Process(pid).kill()
-    assert ask(bool)[0] != pid
+    assert ask(lambda: "imported_late" in __import__("sys").modules) == 0
+
+    monkeypatch.setenv("A_SETTING", "7")
+    assert ask(lambda: int(os.environ.get("A_SETTING", 0))) == 7
+
+    victim = int(ask(os.getpid))
+    psutil.Process(victim).kill()
+    wait_for(lambda: victim not in children(), seconds=60)
+    assert ask(os.getpid) != victim
 
 
 def test_a_child_process_exits_without_waiting_for_its_idle_workers():
@@ -67,20 +113,31 @@ def test_a_child_process_exits_without_waiting_for_its_idle_workers():
     assert exit_code == 0
 
 
-def test_this_process_trains_too_where_there_are_many_orders(expected, tmp_path, monkeypatch):
-    monkeypatch.setattr(workers, "cpu_count", lambda: 2)
-    monkeypatch.setattr(resources, "_seconds_per_task", lambda *_: 60)
-    assert as_text(to.train_orders(logging_learner(log := tmp_path / "log"), TASKS, ORDERS)) == expected
-    assert (
-        len(trainings(log)) == TRAININGS and len(set(trainings(log))) == 2 and os.getpid() in trainings(log)
-    )
+def timed_as(seconds):
+    "The logging study's model, whose forward pass takes this long when it is timed on a training batch."
+
+    class Slow(Net):
+        def forward(self, x):
+            if 2 < len(x) < 40 and not torch.is_grad_enabled():
+                time.sleep(seconds)
+            return super().forward(x)
+
+    return Slow
 
 
-def test_a_daemon_process_does_the_work_itself(monkeypatch):
-    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
-    monkeypatch.setattr(workers, "cpu_count", lambda: 4)
-    hours = workers.Demand(width=8, seconds=lambda: 1e4)
-    with workers.Workers().open(max, 0, hours) as pool:
-        assert isinstance(pool, workers.ThisProcess)
-    with pytest.raises(ValueError, match=r"daemon.*n_jobs=1"):
-        workers.Workers(n_jobs=2).open(max, 0, hours)
+@pytest.mark.skipif(joblib.cpu_count() < 2, reason="needs two cores")
+@pytest.mark.parametrize(
+    ("seconds", "n_orders", "trains_here", "trains_elsewhere"),
+    [(0, 2, True, False), (0.2, 2, False, True), (0.05, 24, True, True)],
+)
+def test_workers_start_when_they_repay_it_and_this_process_joins_in_many_orders(
+    seconds, n_orders, trains_here, trains_elsewhere, expected, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "2")
+    learner = logging_learner(log := tmp_path / "log").replace(model=timed_as(seconds), batch_size=32)
+    table = to.train_orders(learner, TASKS, ORDERS[:n_orders])
+    assert (os.getpid() in trainings(log)) == trains_here
+    assert bool(set(trainings(log)) - {os.getpid()}) == trains_elsewhere
+    if n_orders == len(ORDERS):
+        assert as_text(table) == as_text(to.train_orders(learner, TASKS, ORDERS, n_jobs=1))
+        assert len(trainings(log)) == 2 * TRAININGS and len(set(trainings(log))) == 2

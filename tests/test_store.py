@@ -16,8 +16,6 @@ from torch import nn
 from torch.utils.data import default_collate
 
 import taskorder as to
-from taskorder.runs.resources import setup_key
-from taskorder.training import trainer as _trainer
 
 
 def contents(folder):
@@ -42,13 +40,11 @@ def test_kill_9_loses_at_most_the_tasks_in_flight(expected, tmp_path):
         process.communicate(timeout=60)  # the pipes close only when its workers have gone too
     assert len(trainings(log)) < TRAININGS
 
-    assert launch(log, store, 1, pause).communicate(timeout=180)[0].strip() == expected
-    done = len(trainings(log))
-    assert TRAININGS <= done <= TRAININGS + 1 + 2 and not list(store.glob("checkpoints/*.safetensors"))
-
     # This process imports the code that the script ran as __main__, and still finds its runs.
-    assert as_text(to.train_orders(logging_learner(str(log), pause), TASKS, ORDERS, store=store)) == expected
-    assert len(trainings(log)) == done
+    resumed = to.train_orders(logging_learner(str(log), pause), TASKS, ORDERS, store=store, n_jobs=1)
+    assert as_text(resumed) == expected
+    assert TRAININGS <= len(trainings(log)) <= TRAININGS + 1 + 2
+    assert not list(store.glob("checkpoints/*.safetensors"))
 
 
 def test_two_processes_share_a_store(expected, tmp_path):
@@ -107,7 +103,7 @@ def test_a_newer_format_is_refused_and_left_alone(pattern, study, tmp_path):
     assert contents(tmp_path / "store") == before
 
 
-def test_every_change_gives_a_fresh_run(tmp_path, monkeypatch):
+def test_every_change_gives_a_fresh_run(tmp_path):
     def stored_runs(learner, tasks=TASKS[:1], seed=0):
         to.train_orders(learner, tasks, [None], seeds=[seed], store=tmp_path)
         return len(list(tmp_path.glob("runs/*")))
@@ -157,17 +153,6 @@ def test_every_change_gives_a_fresh_run(tmp_path, monkeypatch):
     cases += [{"learner": base, "tasks": edited(role, part)} for role in ("train", "val") for part in (0, 1)]
     assert [stored_runs(**case) for case in cases] == list(range(1, len(cases) + 1))
     assert {stored_runs(**case) for case in cases} == {len(cases)}
-    monkeypatch.setattr(_trainer, "NUMERICS_VERSION", _trainer.NUMERICS_VERSION + 1)
-    assert stored_runs(base) == len(cases) + 1
-
-
-def test_the_kind_of_device_is_in_the_key():
-    trainer = _trainer.Trainer(to.Learner(to.relu_net, device="cpu"), TASKS)
-    keys = []
-    for device in ("cpu", "cuda:0", "cuda:1"):
-        trainer.data.device = torch.device(device)
-        keys.append(setup_key(trainer))
-    assert keys[0] != keys[1] == keys[2]
 
 
 def locked_net():

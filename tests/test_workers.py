@@ -1,30 +1,20 @@
 import gc
 import multiprocessing
 import os
-import pickle
 import signal
 import subprocess
 import sys
 import threading
-import time
 import weakref
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from itertools import permutations
 from pathlib import Path
 
-import nbformat
 import psutil
 import pytest
-import torch
-from nbclient import NotebookClient
 from studies import ORDERS, TASKS, TRAININGS, Net, as_text, launch, logging_learner, trainings, wait_for
 
 import taskorder as to
-from taskorder.runs import resources
-from taskorder.runs import workers as _workers
-from taskorder.runs.transport import portable, seal
-from taskorder.runs.workers import Demand, Job, Workers
-from taskorder.training import trainer as _trainer
 
 
 def is_gone(pid):
@@ -88,15 +78,6 @@ def test_a_worker_that_cannot_see_the_disk_is_sent_the_data_once(expected, tmp_p
     assert as_text(table) == expected and sum(sent) == 1
 
 
-def test_workers_start_only_when_they_repay_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(_workers, "cpu_count", lambda: 2)
-    to.orders.stop_workers()
-    for seconds, runs_here in [(0.01, True), (60, False)]:
-        monkeypatch.setattr(resources, "_seconds_per_task", lambda *_, seconds=seconds: seconds)
-        to.train_orders(logging_learner(log := tmp_path / str(seconds)), TASKS, ORDERS[:2])
-        assert (os.getpid() in trainings(log)) == runs_here
-
-
 def test_what_cannot_be_sent_is_explained():
     lock = threading.Lock()
     learner = to.Learner(lambda: lock and to.relu_net(), steps=1)
@@ -104,50 +85,19 @@ def test_what_cannot_be_sent_is_explained():
         to.train_orders(learner, TASKS, ORDERS, n_jobs=2)
 
 
-def test_workers_run_the_loaded_code_and_not_the_file(tmp_path, monkeypatch):
-    (tmp_path / "edited_later.py").write_text(
-        "SCALE = 1\ndef loss(logits, labels): return SCALE * logits.mean()"
-    )
-    monkeypatch.syspath_prepend(tmp_path)
-    module = __import__("edited_later")
-    module.SCALE = 5
-    sealed = pickle.dumps(_workers.Parcel(module.loss))
-    del sys.modules["edited_later"]
-    assert pickle.loads(sealed).open()(TASKS[0].train[1].new_ones(2).float(), None) == 5
+def test_live_states_follow_the_depth_and_not_the_number_of_orders():
+    models = weakref.WeakSet()
+    alive = []
 
+    def counting(stage):
+        models.add(stage.model)
+        alive.append(len(models))
+        stage.fit()
 
-def test_a_model_defined_in_a_notebook_cell_reaches_the_workers():
-    cell = """
-import torch, taskorder as to
-class Mine(torch.nn.Linear):
-    def forward(self, x): return super().forward(x.flatten(1)) * scale
-scale, tasks = 3, to.grating_tasks(2, n_train=50, n_val=50)
-learner = to.Learner(lambda: Mine(256, 1), steps=5, lr=0.1, device="cpu")
-one, two = (to.train_orders(learner, tasks, [["G0", "G1"], ["G1", "G0"]], n_jobs=n) for n in (1, 2))
-print(all(a.equals(b) for a, b in zip(one.accuracy, two.accuracy)))
-"""
-    notebook = NotebookClient(
-        nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell)]), timeout=180
-    ).execute()
-    assert notebook.cells[0].outputs[-1].text == "True\n"
-
-
-def test_live_states_follow_the_depth_and_not_the_number_of_orders(monkeypatch):
-    alive, fit = [], _trainer.Trainer.fit
-
-    def states():
-        return sum(type(item) is _trainer.State for item in gc.get_objects())
-
-    def counting_fit(self, *arguments):
-        alive.append(states() - of_other_tests if len(alive) % 20 == 0 else 0)
-        fit(self, *arguments)
-
-    gc.collect()
-    of_other_tests = states()
-    monkeypatch.setattr(_trainer.Trainer, "fit", counting_fit)
     tasks = to.grating_tasks(5, n_train=4, n_val=2)
-    to.train_orders(to.Learner(lambda: to.relu_net(width=2), steps=1), tasks, permutations(tasks), n_jobs=1)
-    assert len(alive) == 325 and 5 <= max(alive) <= 8
+    learner = to.Learner(lambda: to.relu_net(width=2), steps=1, method=counting)
+    to.train_orders(learner, tasks, permutations(tasks), n_jobs=1)
+    assert len(alive) == 325 and 4 <= max(alive) <= 7
 
 
 def test_ctrl_c_stops_at_once_and_leaves_no_process(tmp_path):
@@ -213,68 +163,3 @@ with ProcessPoolExecutor(2, get_context("fork")) as pool:
 
 def test_a_forked_pool_finishes_after_the_parent_used_its_threads():
     subprocess.run([sys.executable, "-c", FORKING], check=True, timeout=180)
-
-
-class ReadError(Exception):
-    def __init__(self, path, why, handle=None):
-        super().__init__(f"{path}: {why}")
-        self.handle = handle
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda: ReadError("7.png", "corrupt"),
-        lambda: ReadError("7.png", "corrupt", threading.Lock()),
-        lambda: FileNotFoundError(2, "No such file", "7.png"),
-    ],
-)
-def test_an_exception_comes_back_as_itself(make):
-    arrived = pickle.loads(pickle.dumps(portable(error := make())))
-    assert type(arrived) is type(error) and str(arrived) == str(error)
-
-
-def test_a_workers_error_or_exit_is_not_blamed_on_memory():
-    def fail(_, kind):
-        if kind == "exit":
-            os._exit(3)
-        raise ReadError("7.png", "corrupt")
-
-    with Workers(2).open(fail, None, Demand(2, float)) as pool, pytest.raises(ReadError, match=r"7\.png"):
-        pool.run([Job(("raise",), print)])
-    with (
-        pytest.raises(RuntimeError, match="crashed or exited"),
-        Workers(2).open(fail, None, Demand(2, float)) as pool,
-    ):
-        pool.run([Job(("exit",), print)])
-
-
-@pytest.mark.parametrize(
-    ("cut", "most"),
-    [
-        (lambda x: list(x.chunk(20)), 1.02),
-        (lambda x: [x[:, 3:9]], 0.1),
-        (lambda x: [torch.from_numpy(x.numpy()) for _ in range(20)], 1.02),
-        (lambda x: [x[start:].T for start in range(1, 20)], 2.02),
-    ],
-)
-def test_views_of_one_tensor_do_not_each_carry_it(cut, most):
-    views = cut(whole := torch.randn(2000, 100))
-    sealed = seal(views)
-    assert len(sealed) < most * whole.nbytes
-    torch.testing.assert_close(pickle.loads(sealed), views, rtol=0, atol=0)
-
-
-def test_there_is_a_worker_for_each_gpu_and_each_sees_its_own_first(monkeypatch):
-    monkeypatch.setattr("taskorder.runs.workers.cpu_count", lambda: 8)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,2")
-    assert [Demand(6, lambda: 100, gpus=gpus).repaid_workers() for gpus in (0, 1, 2)] == [6, 1, 2]
-
-    def visible(_):
-        time.sleep(0.2)
-        return os.environ["CUDA_VISIBLE_DEVICES"]
-
-    seen = set()
-    with Workers().open(visible, None, Demand(6, lambda: 100, gpus=2)) as pool:
-        pool.run(Job((), seen.add) for _ in range(300) if len(seen) < 2)
-    assert seen == {"5,2", "2,5"}

@@ -28,11 +28,11 @@ from ..base.arguments import listing, positive_number, whole_number
 from ..base.display import Scale
 from ..base.tables import read_square_table, scale_named
 
-# %% ../../nbs/runs/external.ipynb #82605d5c
+# %% ../../nbs/runs/external.ipynb #46697790
 Code = Callable[..., Any] | Sequence[str | os.PathLike]
 PLACEHOLDER = re.compile(r"\{(order|seed|out|task|previous)\}")
 
-# %% ../../nbs/runs/external.ipynb #46697790
+
 def _check_command(command: Any, is_step: bool) -> None:
     if not isinstance(command, list | tuple) or not command:
         example = "['python', 'train.py', '{order}', '{seed}']"
@@ -138,39 +138,23 @@ def external_tasks(tasks: Iterable[Any]) -> dict[str, Any]:
 
 def as_names(order: Any) -> Any:
     "An order with its items as text. Anything that isn't a list is left for the check of orders to refuse."
-    return (
-        order if isinstance(order, str | set) or not isinstance(order, Iterable) else [*map(name_of, order)]
-    )
+    is_list = isinstance(order, Iterable) and not isinstance(order, str | set)
+    return [*map(name_of, order)] if is_list else order
 
-# %% ../../nbs/runs/external.ipynb #e01e222f
-@dataclass(frozen=True)
-class Failure:
-    "What went wrong in one call, and where its log is."
-
-    what: str
-    log: Path
-
-    def __str__(self) -> str:
-        return f"{self.what.rstrip('.')}. Its log is {self.log}"
-
-
+# %% ../../nbs/runs/external.ipynb #f270bde7
 def _words(command: Sequence[Any], values: dict[str, Any]) -> list[str]:
-    "Each word is filled in once, so that braces in a name stay as they are."
-
-    def text(match: re.Match) -> str:
-        if match[1] != "order":
-            return str(values[match[1]] if values[match[1]] is not None else "")
-        if any("," in str(name) for name in values["order"]):
+    names = [*map(str, values.get("order") or ())]
+    texts = {name: "" if each is None else str(each) for name, each in values.items()} | {
+        "order": ",".join(names)
+    }
+    words = []
+    for word in map(str, command):
+        if "{order}" in word and word != "{order}" and "," in "".join(names):
             raise ValueError(
                 "A task's name has a comma in it. Give {order} as a word of its own in the command."
             )
-        return ",".join(map(str, values["order"]))
-
-    filled = (
-        [*map(str, values["order"])] if word == "{order}" else [PLACEHOLDER.sub(text, str(word))]
-        for word in command
-    )
-    return [word for words in filled for word in words]
+        words += names if word == "{order}" else [PLACEHOLDER.sub(lambda match: texts[match[1]], word)]
+    return words
 
 # %% ../../nbs/runs/external.ipynb #667fbbc6
 @contextmanager
@@ -202,23 +186,19 @@ def _exit_status(words: list[str], log: Path, timeout: float | None) -> int | No
             process.kill() if sys.platform == "win32" else os.killpg(process.pid, signal.SIGKILL)
             process.wait()
 
-
+# %% ../../nbs/runs/external.ipynb #a4df6ef3
 def _last_lines(log: Path) -> list[str]:
     with log.open(errors="replace") as file:
         return [line.strip() for line in deque(file, 10_000) if line.strip()]
-
-
-def _csv_scores(file: Path) -> Any:
-    "A header and one row hold final scores, and anything else is a table of stages."
-    row = pd.read_csv(file)
-    return row.iloc[0].to_dict() if len(row) == 1 and row.shape[1] > 1 else read_square_table(file)
 
 
 def _reported(out: Path, log: Path) -> Any:
     if (out / "scores.json").is_file():
         return json.loads((out / "scores.json").read_bytes())
     if (out / "scores.csv").is_file():
-        return _csv_scores(out / "scores.csv")
+        row = pd.read_csv(out / "scores.csv")
+        is_final = len(row) == 1 and row.shape[1] > 1  # anything else is a table of stages
+        return row.iloc[0].to_dict() if is_final else read_square_table(out / "scores.csv")
     for line in reversed(_last_lines(log)):
         with suppress(ValueError):
             if isinstance(scores := json.loads(line), dict | list):
@@ -226,6 +206,17 @@ def _reported(out: Path, log: Path) -> Any:
     raise ValueError("It wrote no scores.json or scores.csv into {out}, and printed no line of JSON")
 
 # %% ../../nbs/runs/external.ipynb #c232006e
+@dataclass(frozen=True)
+class Failure:
+    "What went wrong in one call, and where its log is."
+
+    what: str
+    log: Path
+
+    def __str__(self) -> str:
+        return f"{self.what.rstrip('.')}. Its log is {self.log}"
+
+
 def launch(external: External, values: dict[str, Any], log: Path) -> Any:
     "What the trainer reports for these placeholders' `values`, or a `Failure`. Only a failure keeps its log."
     log.parent.mkdir(parents=True, exist_ok=True)
