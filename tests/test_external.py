@@ -90,7 +90,7 @@ if sys.argv[1] == "b":
     child.wait()
 print(json.dumps({"a": 0.5, "b": 1}))
 """
-    external = to.External([sys.executable, "-S", "-c", script, "{order}"], timeout=4)
+    external = to.External([sys.executable, "-S", "-c", script, "{order}"], timeout=4, version="1")
     with pytest.warns(match="timed out|1 of 2 runs failed"):
         runs = to.train_orders(external, ["a", "b"], [["b", "a"], ["a", "b"]], store=tmp_path)
     assert list(runs.average_accuracy.fillna(-1)) == [-1, 0.75] and "timed out" in runs.failure[0]

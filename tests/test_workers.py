@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import weakref
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
@@ -64,14 +65,17 @@ def test_the_table_is_the_same_everywhere(where, expected, tmp_path):
     assert all(map(is_gone, trainings(arrivals))) and Net.forward is forward
 
 
-def test_a_worker_that_cannot_see_the_disk_is_sent_the_data_once(expected, tmp_path):
+def test_a_worker_that_cannot_see_the_disk_is_sent_the_data_once(expected, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     sent = []
 
     class FarAway(Executor):
-        def submit(self, function, token, source, *arguments):
-            sent.append(isinstance(source, bytes))
+        def submit(self, function, *arguments):
+            for path in tmp_path.glob("taskorder-*/*"):
+                path.unlink()
+            sent.append(any(isinstance(each, bytes) for each in arguments))
             future = Future()
-            future.set_result(function(token, source if sent[-1] else str(tmp_path / "absent"), *arguments))
+            future.set_result(function(*arguments))
             return future
 
     table = to.train_orders(logging_learner(tmp_path / "log"), TASKS, ORDERS, executor=FarAway(), n_jobs=1)
