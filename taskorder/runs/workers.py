@@ -194,14 +194,20 @@ def _take_care(parent: int) -> None:
     os._exit(1)
 
 
-def _start_worker(parent: int, cards: list[str], started: Any) -> None:
+def _rotations(gpus: int, count: int) -> Any:
+    "A queue with the visible cards of each of `count` workers."
+    cards = (os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(gpus)))).split(",")
+    queue = loky.backend.get_context().SimpleQueue()
+    for turns in range(count):
+        queue.put(",".join(cards[(place + turns) % gpus] for place in range(gpus)))
+    return queue
+
+
+def _start_worker(parent: int, rotations: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the main process hears Ctrl-C, and ends its workers
     vars(loky.process_executor).update(_LOKY_SETTINGS)
-    if len(cards) > 1:
-        with started.get_lock():
-            turns = started.value % len(cards)
-            started.value += 1
-        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(cards[turns:] + cards[:turns])
+    if rotations:
+        os.environ["CUDA_VISIBLE_DEVICES"] = rotations.get()
     gc.freeze()  # torch's objects are here to stay, and need not be scanned
     atexit.register(os._exit, 0)  # taking torch apart would hold up the main process's exit
     threading.Thread(target=_take_care, args=[parent], daemon=True).start()
@@ -229,13 +235,11 @@ _IDLE_SECONDS = 300
 
 class _LocalWorkers(loky.ProcessPoolExecutor):
     def __init__(self, size: int, gpus: int) -> None:
-        cards = (os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(gpus)))).split(",")[:gpus]
-        started = loky.backend.get_context().Value("i", 0) if gpus > 1 else None
         super().__init__(
             size,
             timeout=None if gpus else _IDLE_SECONDS,
             initializer=_start_worker,
-            initargs=(os.getpid(), cards, started),
+            initargs=(os.getpid(), _rotations(gpus, size) if gpus > 1 else None),
             env={"OMP_WAIT_POLICY": "PASSIVE"},  # threads that spin would starve the other workers' threads
         )
         self.size = size
