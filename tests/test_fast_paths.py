@@ -15,7 +15,6 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 import taskorder as to
-from taskorder.training.trainer import Trainer
 
 
 def image_task(name="a", seed=0):
@@ -147,9 +146,21 @@ def test_the_image_cache_changes_no_result_and_no_key(extra, folder, tmp_path, m
 def test_the_image_cache_keeps_to_its_limit(folder, monkeypatch):
     images = ImageFolder(folder, transforms.Compose([transforms.Resize(100), transforms.ToTensor()]))
     tasks = [to.Task(name, images, images) for name in "ab"]  # each split is 0.72 MB of bytes
-    monkeypatch.setenv("TASKORDER_IMAGE_CACHE_MB", "2")
-    splits = Trainer(learner_for(), tasks).data.splits.values()
-    assert [each.held and each.held[0].nbytes for each in splits] == [720_000, 720_000, None, None]
+    learner = learner_for(
+        model=nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 3)), steps=1
+    )
+    opened = []
+    open_image = Image.open
+    monkeypatch.setattr(Image, "open", lambda *given: opened.append(1) or open_image(*given))
+
+    def files_opened(limit):
+        monkeypatch.setenv("TASKORDER_IMAGE_CACHE_MB", limit)
+        opened.clear()
+        to.train(learner, tasks)
+        return len(opened)
+
+    one_split, two_splits, all_four, to_spare = map(files_opened, ["1", "2", "3", "9"])
+    assert one_split > two_splits > all_four == to_spare
     monkeypatch.setenv("TASKORDER_IMAGE_CACHE_MB", "2 GB")
     with pytest.raises(ValueError, match="TASKORDER_IMAGE_CACHE_MB is '2 GB'"):
         to.train(learner_for(), tasks)

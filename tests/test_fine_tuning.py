@@ -6,7 +6,7 @@ from itertools import permutations
 
 import pytest
 import torch
-from tiny import PLAIN, N, Wire, assert_same_weights, learner_for, mlp, plain_loop, tasks_for
+from tiny import PLAIN, N, Wire, assert_same_weights, learner_for, mlp, plain_loop, sgd_steps, tasks_for
 from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
@@ -14,7 +14,6 @@ from torch.utils.data import default_collate
 
 import taskorder as to
 from taskorder.distances import distance_tables
-from taskorder.training import loop as stepping
 
 pytestmark = pytest.mark.filterwarnings("error")
 WEIGHTS = torch.tensor([1.0, 5, 20]).double()
@@ -144,9 +143,10 @@ def test_a_bad_setting_is_refused(settings, message):
 )
 def test_the_fused_step_is_off_for_what_it_does_not_compute(setting, tasks, monkeypatch):
     warnings.filterwarnings("ignore", "With accumulate")
-    monkeypatch.delattr(stepping, "fused_fit")
+    steps = sgd_steps(monkeypatch)
     learner = to.Learner(to.relu_net, steps=3, device="cpu", **setting)
     fast, plain = (to.train(learner.replace(fast=flag), tasks[:1]) for flag in (True, False))
+    assert len(steps) == 2 * 3
     assert_same_weights(fast.model, plain.model, 0)
 
 

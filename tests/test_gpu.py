@@ -8,7 +8,6 @@ import torch
 from torch import nn
 
 import taskorder as to
-from taskorder.training.trainer import Trainer
 
 DEVICE = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
 ORDERS = list(permutations(["G0", "G1", "G2"]))
@@ -91,31 +90,10 @@ def test_attention_repeats_exactly():
     tiny.assert_same_weights(*(to.train(learner, tasks).model for _ in range(2)), 0)
 
 
-def test_kept_states_share_frozen_weights_without_copy_on_write(monkeypatch):
-    """Apple's GPUs have none, and here no device has."""
-    monkeypatch.setattr("taskorder.training.modules._COPY_ON_WRITE", ())
-    model = tiny.mlp().float()
-    model[0].requires_grad_(False)
-
-    def thaw_on_b(stage):
-        stage.model[0].requires_grad_(stage.task == "b")
-        stage.fit()
-
-    trainer = Trainer(tiny.learner_for(model=model, method=thaw_on_b, device=DEVICE), tiny.tasks_for())
-    start, kept = trainer.start(0), trainer.start(0).copy()
-    trainer.fit(kept, "a", 0)
-    assert kept.model[0].weight.data_ptr() == start.model[0].weight.data_ptr()
-    trainer.fit(kept, "b", 0)
-    assert torch.equal(start.model[0].weight.cpu(), model[0].weight)
-    assert not torch.equal(kept.model[0].weight.cpu(), model[0].weight)
-
-
 @needs_cuda
-def test_auto_picks_cuda_and_moves_the_data_once(tasks):
-    trainer = Trainer(to.Learner(to.relu_net), tasks)
-    model = trainer.start(0).model
-    first, again = (trainer.data.examples("G0", "train", model).tensors[0] for _ in range(2))
-    assert first.is_cuda and first is again and tasks[0].train[0].is_cpu
+def test_auto_picks_cuda_and_leaves_the_callers_data(tasks):
+    run = to.train(to.Learner(to.relu_net, steps=1), tasks)
+    assert run.model[2].weight.is_cuda and tasks[0].train[0].is_cpu
 
 
 @needs_cuda

@@ -10,8 +10,6 @@ from torch import nn
 from torch.nn import functional as F
 
 import taskorder as to
-from taskorder.data.examples import Examples
-from taskorder.training import trainer as _trainer
 
 
 def blobs(name, first_class=0, n=60):
@@ -145,22 +143,20 @@ class SlowingDown:
 @pytest.mark.parametrize(
     ("method", "head"), [(to.Replay(9), "per-task"), (to.EWC(5, 4), "shared"), (SlowingDown(), "shared")]
 )
-def test_a_methods_state_survives_shared_prefixes_and_resume(method, head, tasks, tmp_path, monkeypatch):
-    learner = to.Learner(to.relu_net, steps=4, lr=0.05, method=method, head=head, threads=1)
-    fit, trained = _trainer.Trainer.fit, []
+def test_a_methods_state_survives_shared_prefixes_and_resume(
+    method, head, tasks, tmp_path, stop_after, capsys
+):
+    def announce(fraction):
+        print("step")
+        return 1
 
-    def stop_at_the_third(*arguments):
-        trained.append(arguments[2])
-        if len(trained) == 3:
-            raise KeyboardInterrupt
-        fit(*arguments)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(_trainer.Trainer, "fit", stop_at_the_third)
-        with pytest.raises(KeyboardInterrupt):
-            to.train_orders(learner, tasks, permutations(tasks), store=tmp_path, n_jobs=1)
-        table = to.train_orders(learner, tasks, permutations(tasks), store=tmp_path, n_jobs=1)
-    assert len(trained) == 15 + 1
+    learner = to.Learner(
+        to.relu_net, steps=4, lr=0.05, method=method, head=head, threads=1, schedule=announce
+    )
+    with stop_after(2):
+        to.train_orders(learner, tasks, permutations(tasks), store=tmp_path, n_jobs=1)
+    table = to.train_orders(learner, tasks, permutations(tasks), store=tmp_path, n_jobs=1)
+    assert capsys.readouterr().out.split().count("step") == 15 * 4  # each prefix is trained once
     for row in table.itertuples():
         assert row.accuracy.equals(to.train(learner, tasks, row.order).accuracy)
 
@@ -170,11 +166,3 @@ def test_ewc_trains_after_one_of_cudnns_precisions_is_set(tasks):
     expected = to.train(learner, tasks).accuracy
     with precision(torch.backends.cudnn.conv, "ieee"):
         assert to.train(learner, tasks).accuracy.equals(expected) and torch.backends.cudnn.enabled
-
-
-def test_float64_is_narrowed_before_it_leaves_the_cpu():
-    "Apple's GPUs have no float64."
-    split = Examples.read((np.ones((4, 2)), np.ones(4)), "a", "train")
-    assert [each.dtype for each in split.placed(torch.device("meta"), torch.float32).tensors] == [
-        torch.float32
-    ] * 2

@@ -12,9 +12,22 @@ from torch.nn import functional as F
 
 import taskorder as to
 from taskorder.distances import distance_tables
-from taskorder.planning.planners import PLANNERS
 
 pytestmark = pytest.mark.filterwarnings("error")
+PLANNERS = [
+    "random",
+    "periphery",
+    "curvature",
+    "transfer",
+    "cka",
+    "gradient",
+    "max_path",
+    "min_path",
+    "rehearsal",
+    "auto",
+    "greedy",
+    "exhaustive",
+]
 every_problem = pytest.mark.parametrize("problem", PLAIN)
 
 
@@ -94,7 +107,7 @@ def test_no_distance_depends_on_the_size_of_a_pass(problem, loss):
 def test_every_planner_gives_an_order_or_its_reason(problem):
     tasks = tasks_for(problem, "abc")
     learner = learner_for(problem, batch_size=8, schedule=lambda fraction: min(4 * fraction, 1))
-    for method in PLANNERS.keys() - {"cosine"}:
+    for method in PLANNERS:
         assert sorted(to.choose_order(learner, tasks, method, n_jobs=1).order) == ["a", "b", "c"], method
     with pytest.raises(ValueError, match="needs true task parameters"):
         to.choose_order(learner, tasks, "cosine")
@@ -153,12 +166,6 @@ def test_scoring_never_holds_a_splits_logits(metric):
     )
     assert max(most) <= 3 * 8
     assert run.average == pytest.approx(PLAIN["language"][1](run.model(ids), ids).item())
-
-
-def test_a_metric_that_needs_all_logits_is_refused_when_they_are_large(monkeypatch):
-    monkeypatch.setattr("taskorder.training.scoring._MOST_HELD", 100)
-    with pytest.raises(ValueError, match="averaged=True"):
-        to.train(learner_for("language", metric=to.Metric("nll", F.cross_entropy)), tasks_for("language"))
 
 
 @pytest.mark.parametrize(

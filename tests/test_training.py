@@ -2,17 +2,19 @@ import copy
 import random
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from inspect import currentframe
+from traceback import walk_stack
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 import torch
 import torchvision
+from tiny import sgd_steps
 from torch import nn
 from torch.utils.data import Subset, TensorDataset
 
 import taskorder as to
-from taskorder.training import loop as stepping
 
 
 def dropout_net():
@@ -89,13 +91,63 @@ def test_awkward_sizes_take_every_step(n, length, steps, fast):
 
 
 def test_the_fused_step_is_picked_and_can_be_switched_off(tasks, monkeypatch):
-    calls, fused_fit = [], stepping.fused_fit
-    monkeypatch.setattr(stepping, "fused_fit", lambda *arguments: calls.append(1) or fused_fit(*arguments))
-    fused, plain = (
-        to.train(to.Learner(to.relu_net, steps=30, fast=f, device="cpu"), tasks) for f in (True, False)
-    )
-    assert len(calls) == 3
+    learner = to.Learner(to.relu_net, steps=30, device="cpu")
+    steps = sgd_steps(monkeypatch)
+    fused = to.train(learner, tasks)
+    assert len(steps) == 0
+    plain = to.train(learner.replace(fast=False), tasks)
+    assert len(steps) == 3 * 30
     assert_same_weights(fused.model, plain.model, rtol=1e-4, atol=1e-5)
+
+
+def test_train_is_at_most_five_calls_from_the_optimizers_step(tasks):
+    stacks = []
+
+    class Tracing(torch.optim.SGD):
+        def step(self):
+            ours = [
+                f for f, _ in walk_stack(currentframe()) if f.f_globals["__name__"].startswith("taskorder.")
+            ]
+            stacks.append([frame.f_code.co_name for frame in ours])
+            super().step()
+
+    to.train(to.Learner(to.relu_net, steps=1, optimizer=Tracing), tasks)
+    assert len(stacks) == 3
+    assert all(stack[-1] == "train" and len(stack) <= 5 for stack in stacks), stacks
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"steps": 5, "epochs": 1}, "not both"),
+        ({"steps": 0}, "steps must"),
+        ({"lr": -1}, "lr must"),
+        ({"device": "gpu"}, "Unknown device"),
+        ({"optimizer": "adam"}, "optimizer must"),
+        ({"loss": nn.MSELoss}, "loss must"),
+        ({"problem": "ranking"}, "Unknown problem"),
+        ({"problem": to.Problem}, "an instance of a Problem"),
+        ({"problem": "regression", "metric": max}, "high or low"),
+        ({"metric": to.Metric("seed", max)}, "can't be named 'seed'"),
+        ({"groups": {"fc": 0.1}}, "groups must map"),
+        ({"schedule": "linear"}, r"schedule\(fraction\)"),
+        ({"key": 1}, "key must be text"),
+    ],
+)
+def test_a_bad_setting_is_refused_when_the_learner_is_made(settings, cause):
+    with pytest.raises((ValueError, TypeError), match=cause):
+        to.Learner(to.relu_net, **settings)
+
+
+def test_a_learner_cannot_be_changed():
+    with pytest.raises(AttributeError):
+        to.Learner(to.relu_net).lr = 1
+
+
+def test_an_optimizer_of_the_callers_own_parameters_is_refused(tasks):
+    model = to.relu_net()
+    with pytest.raises(ValueError, match="groups by name"):
+        to.train(to.Learner(model, optimizer=lambda _, lr: torch.optim.SGD(model.parameters(), lr)), tasks)
 
 
 def test_memory_does_not_grow_with_steps(tasks):

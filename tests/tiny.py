@@ -112,6 +112,14 @@ def assert_same_weights(a, b, tolerance=1e-10):
     torch.testing.assert_close(a.state_dict(), b.state_dict(), rtol=tolerance, atol=tolerance)
 
 
+def sgd_steps(monkeypatch):
+    """A list that gains an entry at each step of torch's SGD, which the fused step never calls."""
+    steps = []
+    step = torch.optim.SGD.step
+    monkeypatch.setattr(torch.optim.SGD, "step", lambda optimizer: steps.append(step(optimizer)))
+    return steps
+
+
 class Wire(Executor):
     """Pickles each job and its result as a pool of processes would, without the cost of starting one."""
 

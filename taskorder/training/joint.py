@@ -22,10 +22,10 @@ from ..data.isolation import derive_rng
 from ..data.tasks import Task
 from .checks import refuse_own_training
 from .learner import Learner, batches, highest_rate
-from .loop import autograd_fit, loss_through
+from .loop import autograd_fit
 from .run import FinalModel
-from .state import State
-from .trainer import Trainer, diverged, guarded
+from .state import State, mixed_loss
+from .trainer import Trainer, guarded
 
 # %% ../../nbs/training/joint.ipynb #d54d796d
 @dataclass(frozen=True)
@@ -51,15 +51,13 @@ class _Mixture:
         ]
         return np.array_split(derive_rng(seed, "mixing").permutation(np.concatenate(steps)), len(steps))
 
-# %% ../../nbs/training/joint.ipynb #0defdee6
+# %% ../../nbs/training/joint.ipynb #36ef91d7
 def _with_every_head(state: State) -> State:
     "Turn the state's heads into parameters, and give a state whose model holds them too."
     holders: dict[str, nn.Module] = {"model": state.model}
     layer = dict(state.model.get_submodule(state.head_layer).named_parameters())
     for number, (task, head) in enumerate(state.heads.items()):
-        state.heads[task] = {
-            part: nn.Parameter(head[part].clone(), layer[part].requires_grad) for part in head
-        }
+        state.heads[task] = {key: nn.Parameter(head[key].clone(), layer[key].requires_grad) for key in head}
         holder: nn.Module = nn.ParameterDict(state.heads[task])
         for name in reversed(state.head_layer.split(".") if state.head_layer else []):
             holder = nn.ModuleDict({name: holder})
@@ -67,17 +65,16 @@ def _with_every_head(state: State) -> State:
     kept = tuple(f"model.{name}" for name in state.kept_in_eval)
     return replace(state, model=nn.ModuleDict(holders), kept_in_eval=kept)
 
-
+# %% ../../nbs/training/joint.ipynb #0defdee6
 def _fit_jointly(trainer: Trainer, state: State, seed: int, progress: bool) -> None:
-    mixture: Any = _Mixture(
-        {name: trainer.data.examples(name, "train", state.model) for name in trainer.names}
-    )
+    names = trainer.names
+    mixture: Any = _Mixture({name: trainer.data.examples(name, "train", state.model) for name in names})
     plan = mixture.plan(trainer.learner, seed)
     learner = trainer.learner.replace(steps=len(plan))
 
     def objective(tasks: Any, parts: Any) -> Tensor:
         bar.update()
-        return loss_through(learner, state, [state.heads.get(task) for task in tasks], parts)
+        return mixed_loss(learner, state, [state.heads.get(task) for task in tasks], parts)
 
     refuse_own_training(learner, state)
     with (
@@ -85,16 +82,13 @@ def _fit_jointly(trainer: Trainer, state: State, seed: int, progress: bool) -> N
         guarded(trainer, state),
         progress_bar(len(plan), "training", "step", progress) as bar,
     ):
-        outcome = autograd_fit(learner, _with_every_head(state), mixture, plan, objective)
-    if outcome.diverged_at:
-        raise diverged(", ".join(trainer.names), outcome.diverged_at)
-    if highest_rate(learner) > 0 and not outcome.had_gradient:
+        whole = _with_every_head(state)
+        had_gradient = autograd_fit(learner, whole, mixture, plan, ", ".join(names), objective)
+    if highest_rate(learner) > 0 and not had_gradient:
         warnings.warn("Joint training had no gradient, so the model learned nothing.", stacklevel=3)
-    state.heads = {
-        task: {part: each.data for part, each in head.items()} for task, head in state.heads.items()
-    }
-    state.trained = trainer.names
-    state.load_head(state.model, trainer.names[-1])
+    state.heads = {task: {key: head[key].data for key in head} for task, head in state.heads.items()}
+    state.trained = names
+    state.load_head(state.model, names[-1])
 
 # %% ../../nbs/training/joint.ipynb #a966ed6e
 @dataclass(frozen=True, repr=False, eq=False)
@@ -114,7 +108,7 @@ class Joint(FinalModel):
         facts = {f"average {self.metric}": f"{self.average:.3f}"}
         return html_card("Joint training", facts, {f"validation {self.metric}": self.final.to_frame().T})
 
-
+# %% ../../nbs/training/joint.ipynb #c7505f83
 def train_jointly(learner: Learner, tasks: Iterable[Task], *, seed: int = 0, progress: bool = True) -> Joint:
     """Train on all tasks mixed, for the same work as one run through them in order.
 
