@@ -48,8 +48,8 @@ from .training.joint import train_jointly as train_jointly
 from .training.learner import Learner as Learner
 from .training.models import relu_net as relu_net
 from .training.models import resnet18 as resnet18
-from .training.problem import Metric as Metric
-from .training.problem import Problem as Problem
+from .training.problems import Metric as Metric
+from .training.problems import Problem as Problem
 from .training.run import Run as Run
 from .training.run import train as train
 from .training.saving import load_model as load_model

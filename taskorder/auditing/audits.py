@@ -25,8 +25,8 @@ from ..orders import EveryRunFailed, train_orders
 from ..rankings import Ranking
 from ..runs.external import External, as_names, external_tasks
 from ..runs.external_runs import study_key
+from ..training.language import Language
 from ..training.learner import Learner, problem_of, scale_of
-from ..training.problems import Language
 from ..training.trainer import Trainer
 
 # %% ../../nbs/auditing/audits.ipynb #ce6445c1

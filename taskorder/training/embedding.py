@@ -23,7 +23,7 @@ from ..data.tasks import Task, tasks_by_name, varies
 from .learner import Learner
 from .modules import copy_module
 from .placement import TaskData, first_and_last, settle_layout, tried
-from .problem import Problem
+from .problems import Problem
 from .scoring import mixes_examples
 from .start import suits_channels_last
 from .state import Criterion, State
