@@ -6,7 +6,18 @@ from itertools import permutations
 
 import pytest
 import torch
-from tiny import PLAIN, N, Wire, assert_same_weights, learner_for, mlp, plain_loop, sgd_steps, tasks_for
+from tiny import (
+    PLAIN,
+    N,
+    Wire,
+    assert_same_weights,
+    learner_for,
+    mlp,
+    plain_loop,
+    resnet,
+    sgd_steps,
+    tasks_for,
+)
 from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
@@ -153,7 +164,7 @@ def test_the_fused_step_is_off_for_what_it_does_not_compute(setting, tasks, monk
 def test_resnets_shortcut_gives_the_stock_model_with_a_schedule_and_clipping():
     split = torch.rand(6, 3, 8, 8, generator=torch.Generator().manual_seed(0)), torch.arange(6.0)
     settings = {"problem": "regression", "schedule": lambda fraction: 1 - fraction, "clip": 0.5}
-    learner = to.Learner(lambda: to.resnet18().double(), steps=2, device="cpu", **settings)
+    learner = to.Learner(resnet, steps=2, device="cpu", **settings)
     fast, stock = (to.train(learner.replace(fast=f), [to.Task("a", split, split)]) for f in (True, False))
     assert_same_weights(fast.model, stock.model, 1e-8)
 

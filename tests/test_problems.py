@@ -6,7 +6,18 @@ from itertools import permutations
 import numpy as np
 import pytest
 import torch
-from tiny import PLAIN, N, assert_same_weights, learner_for, mlp, model_for, plain_loop, tagger, tasks_for
+from tiny import (
+    PLAIN,
+    N,
+    assert_same_weights,
+    learner_for,
+    mlp,
+    model_for,
+    plain_loop,
+    resnet,
+    tagger,
+    tasks_for,
+)
 from torch import nn
 from torch.nn import functional as F
 
@@ -247,7 +258,7 @@ def test_tasks_may_differ_in_shape_where_the_model_takes_them():
 
 def test_resnets_shortcut_is_off_for_tasks_of_different_shapes():
     """The shortcut drops the weights that small images never reach, and larger ones do reach them."""
-    learner = to.Learner(lambda: to.resnet18().double(), steps=1, device="cpu")
+    learner = to.Learner(resnet, steps=1, device="cpu")
     tasks = [images("a", 8), images("b", 40)]
     fast, stock = (to.train(learner.replace(fast=flag), tasks) for flag in (True, False))
     assert_same_weights(fast.model, stock.model, 0)

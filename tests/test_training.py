@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 import torchvision
-from tiny import sgd_steps
+from tiny import resnet, sgd_steps
 from torch import nn
 from torch.utils.data import Subset, TensorDataset
 
@@ -238,15 +238,24 @@ def test_a_blow_up_in_the_very_last_step_is_not_scored(fast, tasks):
         to.train(to.Learner(to.relu_net, steps=1, lr=1e30, fast=fast), tasks[:1])
 
 
-def test_resnets_shortcut_gives_the_stock_model():
+def sized_step(step, sizes):
+    def noting(optimizer):
+        sizes.append(sum(weights.numel() for weights in optimizer.param_groups[0]["params"]))
+        step(optimizer)
+
+    return noting
+
+
+def test_resnets_shortcut_gives_the_stock_model(monkeypatch):
     split = torch.rand(16, 3, 32, 32, generator=torch.Generator().manual_seed(0)), torch.arange(16) % 2
-    task, learner = (
-        to.Task("noise", split, split),
-        to.Learner(lambda: to.resnet18().double(), steps=2, device="cpu"),
-    )
+    task = to.Task("noise", split, split)
+    learner = to.Learner(resnet, steps=2, device="cpu")
+    sizes = []
+    monkeypatch.setattr(torch.optim.SGD, "step", sized_step(torch.optim.SGD.step, sizes))
     fast, stock = (to.train(learner.replace(fast=flag), [task]) for flag in (True, False))
+    assert sizes[0] < sizes[-1]  # the shortcut trains fewer weights
     assert type(fast.model) is torchvision.models.ResNet and fast.accuracy.equals(stock.accuracy)
-    torchvision.models.resnet18(num_classes=1).load_state_dict(fast.model.state_dict())
+    resnet().load_state_dict(fast.model.state_dict())
     assert_same_weights(fast.model, stock.model, rtol=1e-8, atol=1e-10)
 
 

@@ -34,6 +34,20 @@ def tagger(width=3):
         return nn.Sequential(nn.Embedding(7, 4), *mlp(width)).double()
 
 
+def resnet():
+    """A torchvision ResNet whose stages are each one block of 16 channels."""
+    from torchvision.models.resnet import BasicBlock, ResNet
+
+    class Narrow(ResNet):
+        def _make_layer(self, block, planes, *others, **options):
+            return super()._make_layer(block, 16, *others, **options)
+
+    model = Narrow(BasicBlock, [1, 1, 1, 1])
+    model.__class__ = ResNet
+    model.fc = nn.Linear(16, 1)
+    return model.double()
+
+
 def model_for(problem):
     widths = {"classification": 3, "regression": 1, "two targets": 2, "multilabel": 3, "own": 1}
     return mlp(widths[problem]) if problem in widths else tagger(3 if problem == "tokens" else 7)
