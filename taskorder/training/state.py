@@ -239,8 +239,9 @@ def _through(state: State, compute: Callable, heads: list, sizes: list[int], *ba
             [F.linear(x, head["weight"], head.get("bias")) if head else y for head, x, y in rows]
         )
 
-    layer = state.model.get_submodule(state.head_layer)
-    with layer.register_forward_hook(redo_head) if any(heads) else nullcontext():
+    if not any(heads):
+        return compute(*batch)
+    with state.model.get_submodule(state.head_layer).register_forward_hook(redo_head):
         return compute(*batch)
 
 # %% ../../nbs/training/state.ipynb #7be735b0

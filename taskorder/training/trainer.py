@@ -95,7 +95,7 @@ class _Setup:
 def _by_method(learner: Learner, state: State, examples: Examples, task: str, seed: int) -> bool:
     "Let the state's method train it, and say whether there may have been a gradient."
     rng = derive_rng(seed, "batches", task)
-    gradients = []
+    gradients: list[bool] = []
 
     def fit(objective: Objective | None) -> None:
         refuse_own_training(learner, state, objective is not None)
