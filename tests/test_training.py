@@ -2,17 +2,19 @@ import copy
 import random
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from inspect import currentframe
+from traceback import walk_stack
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 import torch
 import torchvision
+from tiny import resnet, sgd_steps
 from torch import nn
 from torch.utils.data import Subset, TensorDataset
 
 import taskorder as to
-from taskorder.training import loop as stepping
 
 
 def dropout_net():
@@ -89,13 +91,63 @@ def test_awkward_sizes_take_every_step(n, length, steps, fast):
 
 
 def test_the_fused_step_is_picked_and_can_be_switched_off(tasks, monkeypatch):
-    calls, fused_fit = [], stepping.fused_fit
-    monkeypatch.setattr(stepping, "fused_fit", lambda *arguments: calls.append(1) or fused_fit(*arguments))
-    fused, plain = (
-        to.train(to.Learner(to.relu_net, steps=30, fast=f, device="cpu"), tasks) for f in (True, False)
-    )
-    assert len(calls) == 3
+    learner = to.Learner(to.relu_net, steps=30, device="cpu")
+    steps = sgd_steps(monkeypatch)
+    fused = to.train(learner, tasks)
+    assert len(steps) == 0
+    plain = to.train(learner.replace(fast=False), tasks)
+    assert len(steps) == 3 * 30
     assert_same_weights(fused.model, plain.model, rtol=1e-4, atol=1e-5)
+
+
+def test_train_is_at_most_five_calls_from_the_optimizers_step(tasks):
+    stacks = []
+
+    class Tracing(torch.optim.SGD):
+        def step(self):
+            ours = [
+                f for f, _ in walk_stack(currentframe()) if f.f_globals["__name__"].startswith("taskorder.")
+            ]
+            stacks.append([frame.f_code.co_name for frame in ours])
+            super().step()
+
+    to.train(to.Learner(to.relu_net, steps=1, optimizer=Tracing), tasks)
+    assert len(stacks) == 3
+    assert all(stack[-1] == "train" and len(stack) <= 5 for stack in stacks), stacks
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"steps": 5, "epochs": 1}, "not both"),
+        ({"steps": 0}, "steps must"),
+        ({"lr": -1}, "lr must"),
+        ({"device": "gpu"}, "Unknown device"),
+        ({"optimizer": "adam"}, "optimizer must"),
+        ({"loss": nn.MSELoss}, "loss must"),
+        ({"problem": "ranking"}, "Unknown problem"),
+        ({"problem": to.Problem}, "an instance of a Problem"),
+        ({"problem": "regression", "metric": max}, "high or low"),
+        ({"metric": to.Metric("seed", max)}, "can't be named 'seed'"),
+        ({"groups": {"fc": 0.1}}, "groups must map"),
+        ({"schedule": "linear"}, r"schedule\(fraction\)"),
+        ({"key": 1}, "key must be text"),
+    ],
+)
+def test_a_bad_setting_is_refused_when_the_learner_is_made(settings, cause):
+    with pytest.raises((ValueError, TypeError), match=cause):
+        to.Learner(to.relu_net, **settings)
+
+
+def test_a_learner_cannot_be_changed():
+    with pytest.raises(AttributeError):
+        to.Learner(to.relu_net).lr = 1
+
+
+def test_an_optimizer_of_the_callers_own_parameters_is_refused(tasks):
+    model = to.relu_net()
+    with pytest.raises(ValueError, match="groups by name"):
+        to.train(to.Learner(model, optimizer=lambda _, lr: torch.optim.SGD(model.parameters(), lr)), tasks)
 
 
 def test_memory_does_not_grow_with_steps(tasks):
@@ -186,15 +238,24 @@ def test_a_blow_up_in_the_very_last_step_is_not_scored(fast, tasks):
         to.train(to.Learner(to.relu_net, steps=1, lr=1e30, fast=fast), tasks[:1])
 
 
-def test_resnets_shortcut_gives_the_stock_model():
+def sized_step(step, sizes):
+    def noting(optimizer):
+        sizes.append(sum(weights.numel() for weights in optimizer.param_groups[0]["params"]))
+        step(optimizer)
+
+    return noting
+
+
+def test_resnets_shortcut_gives_the_stock_model(monkeypatch):
     split = torch.rand(16, 3, 32, 32, generator=torch.Generator().manual_seed(0)), torch.arange(16) % 2
-    task, learner = (
-        to.Task("noise", split, split),
-        to.Learner(lambda: to.resnet18().double(), steps=2, device="cpu"),
-    )
+    task = to.Task("noise", split, split)
+    learner = to.Learner(resnet, steps=2, device="cpu")
+    sizes = []
+    monkeypatch.setattr(torch.optim.SGD, "step", sized_step(torch.optim.SGD.step, sizes))
     fast, stock = (to.train(learner.replace(fast=flag), [task]) for flag in (True, False))
+    assert sizes[0] < sizes[-1]  # the shortcut trains fewer weights
     assert type(fast.model) is torchvision.models.ResNet and fast.accuracy.equals(stock.accuracy)
-    torchvision.models.resnet18(num_classes=1).load_state_dict(fast.model.state_dict())
+    resnet().load_state_dict(fast.model.state_dict())
     assert_same_weights(fast.model, stock.model, rtol=1e-8, atol=1e-10)
 
 
