@@ -25,10 +25,11 @@ from ..data.images import has_fixed_images
 from ..data.isolation import derive_seed, isolated
 from ..data.tasks import draws, ignores_seed, reader, varies
 from .checks import cautions, check_trainable
+from .language import Language, Tokens
 from .learner import Learner
 from .modules import copy_module, kept_in_eval, widen_half_precision
 from .placement import TaskData, first_and_last, layout_for
-from .problems import Classification, Language, Tokens
+from .problems import Classification
 from .scoring import mixes_examples
 from .state import Criterion, State, head_name, head_of, new_head
 
