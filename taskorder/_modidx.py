@@ -778,6 +778,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                         'taskorder.data.batches.read_items': ('data/batches.html#read_items', 'taskorder/data/batches.py'),
                                         'taskorder.data.batches.rows_of': ('data/batches.html#rows_of', 'taskorder/data/batches.py'),
                                         'taskorder.data.batches.some_items': ('data/batches.html#some_items', 'taskorder/data/batches.py'),
+                                        'taskorder.data.batches.unseeded': ('data/batches.html#unseeded', 'taskorder/data/batches.py'),
                                         'taskorder.data.batches.without_text': ( 'data/batches.html#without_text',
                                                                                  'taskorder/data/batches.py')},
             'taskorder.data.blurring': { 'taskorder.data.blurring._Blend': ('data/blurring.html#_blend', 'taskorder/data/blurring.py'),

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Inputs', 'Pair', 'LABEL_KEYS', 'map_inputs', 'map_pair', 'input_tensors', 'input_shape', 'on_device', 'has_rows',
            'rows_of', 'joined', 'as_tensor', 'as_inputs', 'class_indices', 'inputs_and_label', 'is_table', 'read_items',
-           'some_items', 'View', 'without_text', 'WithoutText', 'batch_of', 'Items']
+           'some_items', 'View', 'without_text', 'WithoutText', 'unseeded', 'batch_of', 'Items']
 
 # %% ../../nbs/data/batches.ipynb #d9115012
 from collections.abc import Callable, Mapping, Sequence
@@ -221,13 +221,18 @@ def _unpacked(batch: Any, items: list[Any]) -> Any:
     }
 
 # %% ../../nbs/data/batches.ipynb #43b38beb
+def unseeded(collate: Any) -> Callable:
+    "The collator, or a copy without the generator of transformers' masking, which would outlive the run."
+    if hasattr(collate, "create_rng"):
+        collate = copy(collate)
+        vars(collate).update(seed=None, generator=None)
+    return collate
+
+
 def batch_of(items: list[Any], collate: Callable | None, where: str) -> tuple[Inputs, Tensor | None]:
     "The inputs and labels of these items, as tensors."
     if collate is None:
         return _stacked(items, where)
-    if hasattr(collate, "create_rng"):  # transformers' masking, whose own generator would outlive the run
-        collate = copy(collate)
-        vars(collate).update(seed=None, generator=None)
     try:
         batch = collate(items)
     except (ValueError, TypeError, RuntimeError, KeyError, AttributeError) as error:

@@ -207,9 +207,10 @@ def collated(split: Examples, rows: np.ndarray) -> Pair:
     "These rows of a Dataset, batched but not yet cast or laid out."
     items = batches.read_items(split.dataset, rows.tolist())
     items = [*map(batches.without_text, items)] if split.drops_text else items
-    if (collate := split.collate) is None:
+    if split.collate is None:
         inputs, labels = batches.batch_of([_two_parts(split, items[0]), *items[1:]], None, split.where)
     else:
+        collate = batches.unseeded(split.collate)
         inputs, labels = batches.batch_of(items, lambda items: _two_parts(split, collate(items)), split.where)
     return inputs, (split.targets or given_labels)(inputs, labels, split.where)
 
