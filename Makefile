@@ -76,13 +76,14 @@ docs: $(INSTALLED) $(QUARTO)
 	rm -rf _proc  # its cache misses changes to the hook and to what the reference lists
 	$(BIN)/python nbs/_sidebar.py
 	$(WITH_QUARTO) $(BIN)/nbdev-docs
+	$(BIN)/python nbs/_search_index.py
 
 readme: $(INSTALLED) $(QUARTO)
 	$(BIN)/python -c 'from nbdev.quarto import refresh_quarto_yml; refresh_quarto_yml()'
-	rm -f _proc/index.ipynb  # its figures come from the result files, which the cache doesn't watch
+	$(BIN)/python nbs/_headlines.py
 	$(WITH_QUARTO) $(BIN)/nbdev-readme
 	@# A name's link to the site would be dead here, and a link to a notebook needs its folder.
-	sed -i.bak -E 's#\[(`[^`]+`)\]\([^)]*\.html[^)]*\)#\1#g; s#\]\((\./)?([^):]*\.ipynb)#](nbs/\2#g' README.md && rm README.md.bak
+	sed -i.bak -E 's#\[(`[^`]+`)\]\([^)]*\.html[^)]*\)#\1#g; s#\]\((\./)?([^):]*\.ipynb)#](nbs/\2#g; s#`CHANGELOG\.md`#[&](CHANGELOG.md)#' README.md && rm README.md.bak
 
 $(QUARTO_ENV):
 	@command -v micromamba >/dev/null || { echo "Install Quarto (quarto.org) or micromamba, then try again."; exit 1; }

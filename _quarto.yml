@@ -12,7 +12,7 @@ format:
       sidebar-width: 270px
       margin-width: 200px
     html-math-method: mathml
-    include-after-body: narrow_tables.html
+    include-after-body: [narrow_tables.html, reading.html, search.html]
 
 website:
   page-navigation: true

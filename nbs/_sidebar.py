@@ -1,61 +1,64 @@
-"""Writes sidebar.yml from the folders: the manual's pages first, and then the internal ones. `make docs` runs it."""
+"""Writes sidebar.yml from the folders: the manual first, and then the other chapters. `make docs` runs it."""
 
 from pathlib import Path
-from typing import Any
 
 import yaml
-from fastcore.nbio import nb_frontmatter, read_nb
-
-from taskorder._site import is_internal
 
 NBS = Path(__file__).parent
 
+# The guides in reading order. Two are chapters that every user needs, and a new guide follows them all.
+GUIDES = (
+    "guides/widgets guides/lora guides/language_model guides/fine_tuning guides/image_folders guides/regression "
+    "training/saving cli/main guides/own_trainer guides/avalanche_to_paper guides/audit_methods guides/many_runs "
+    "guides/best_leaderboard guides/leaderboard guides/ablations guides/error_rates guides/benchmarks"
+)
 # Each folder's title, and the pages to read first. Its other pages follow by name, so a new one needs no entry.
 FOLDERS = {
-    "guides": (
-        "Guides",
-        "widgets lora language_model fine_tuning image_folders regression own_trainer avalanche_to_paper "
-        "audit_methods many_runs best_leaderboard leaderboard ablations error_rates benchmarks",
-    ),
-    "paper": ("The paper", "4_verdict 4_discussion reproduction"),
     "data": ("Tasks and data", "tasks splitting loading"),
-    "training": ("One run", "problems problem saving continual stage trainer"),
-    "runs": ("Many runs", "orders external tree"),
-    "distances": ("Distances", "measures"),
-    "auditing": ("Auditing", "audits reports rankings run_tables"),
-    "planning": ("Planning", "best_model best goal choosing plan tree_search planners"),
+    "training": ("One run", "run problems problem stage trainer"),
+    "runs": ("Many runs", "orders tree external store"),
+    "distances": ("Distances", ""),
+    "auditing": ("Auditing", "audits reports rankings run_tables logs"),
+    "planning": ("Planning", "best_model best goal choosing planners search"),
+    "paper": ("The experiments' code", "protocols findings"),
     "widgets": ("The widgets' code", "gratings distances playground"),
-    "cli": ("Command line", ""),
+    "cli": ("The commands' code", ""),
     "base": ("Statistics and plots", "stats plots"),
 }
 
 
-def _number(path: Path) -> str:
-    "The number of a section of the paper, which sorts before all else."
-    return path.stem.partition("_")[0] if path.stem[0].isdigit() else "none"
+def _notebooks(pattern):
+    return sorted(path.relative_to(NBS).as_posix() for path in NBS.glob(f"{pattern}.ipynb"))
 
 
-def _sections(internal: bool) -> list[dict[str, Any]]:
-    sections = []
+def _in_order(*patterns):
+    return list(dict.fromkeys(page for pattern in patterns for page in _notebooks(pattern)))
+
+
+def pages_of(contents):
+    return [page for each in contents for page in (each["contents"] if isinstance(each, dict) else [each])]
+
+
+def manual():
+    numbered = sorted(_in_order("paper/4_verdict", "paper/[0-9]*"), key=lambda page: page.partition("_")[0])
+    return [
+        "index.ipynb",
+        "which_call.ipynb",
+        {"section": "Guides", "contents": _in_order(*GUIDES.split(), "guides/*")},
+        {"section": "The paper", "contents": [*numbered, "paper/reproduction.ipynb"]},
+        "reference.ipynb",
+    ]
+
+
+def chapters():
+    listed = pages_of(manual())
     for folder, (title, first) in FOLDERS.items():
-        places = {name: place for place, name in enumerate(first.split())}
-        ranked = sorted(
-            (_number(path), places.get(path.stem, len(places)), path)
-            for path in (NBS / folder).glob("*.ipynb")
-            if is_internal(nb_frontmatter(read_nb(path))) == internal
-        )
-        if ranked:
-            sections.append({"section": title, "contents": [f"{folder}/{path.name}" for *_, path in ranked]})
-    return sections
+        pages = _in_order(*(f"{folder}/{name}" for name in [*first.split(), "*"]))
+        if rest := [page for page in pages if page not in listed]:
+            yield {"section": title, "contents": rest}
 
 
 if __name__ == "__main__":
-    contents = [
-        "index.ipynb",
-        "which_call.ipynb",
-        "reference.ipynb",
-        *_sections(internal=False),
-        {"section": "Internals", "contents": _sections(internal=True)},
-    ]
+    contents = [*manual(), {"section": "The other chapters", "contents": list(chapters())}]
     sidebar = {"website": {"sidebar": {"contents": contents}}}
     (NBS / "sidebar.yml").write_text(yaml.dump(sidebar, sort_keys=False), encoding="utf-8")

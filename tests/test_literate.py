@@ -3,6 +3,7 @@
 import doctest
 import inspect
 import re
+import runpy
 from importlib import import_module
 from pathlib import Path
 
@@ -44,6 +45,13 @@ def test_every_exporting_notebook_is_in_its_modules_folder_and_shows_a_result():
             assert is_section or found[1] in (path.stem, f"{path.parent.name}.{path.stem}")
             assert any(cell.outputs and "#| hide" not in cell.source for cell in code(notebook)), path
     assert exporting == len(list(Path(to.__file__).parent.rglob("[a-z]*.py"))) <= 100
+
+
+def test_the_front_page_states_the_measured_results_in_words():
+    front_page = nbformat.read(NBS / "index.ipynb", 4)
+    headlines = runpy.run_path(str(NBS / "_headlines.py"))["headlines"]()
+    assert headlines in [cell.source for cell in front_page.cells], "run `make readme`"
+    assert not any(re.search(r"#\| (hide|exec_doc)", cell.source) for cell in code(front_page))
 
 
 @pytest.mark.parametrize("name", PUBLIC)

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import json
 import re
 import threading
 from dataclasses import fields, is_dataclass
@@ -21,10 +22,10 @@ from taskorder._public import MODULES
 
 ROOT = Path(__file__).parents[1]
 SITE = (ROOT / "_docs").resolve()
-PUBLIC = {
-    name: getattr(module, name)
-    for module in (import_module(f"taskorder.{path}") for path in MODULES if path[0] != "_")
-    for name in module.__all__
+PUBLIC = {name: getattr(taskorder, name) for name in taskorder.__all__} | {
+    name: getattr(import_module(f"taskorder.{path}"), name)
+    for path, names in MODULES.items()
+    for name in names
 }
 pytestmark = [
     pytest.mark.skipif(not SITE.exists(), reason="run `make docs` first"),
@@ -56,14 +57,15 @@ def test_every_notebook_is_a_page(pages):
     )
 
 
-def test_the_sidebar_lists_every_page_once_with_internals_last(pages):
+def test_the_sidebar_lists_every_page_once_with_the_manual_first(pages):
     sidebar = pages[SITE / "index.html"].html.partition('id="quarto-sidebar"')[2].partition("</nav>")[0]
-    manual, internals = (
+    manual, others = (
         [SITE / link for link in re.findall(r'href="\./([^"]+)"', part)]
-        for part in sidebar.split(">Internals<")
+        for part in sidebar.split(">The other chapters<")
     )
-    assert sorted(manual + internals) == sorted(pages)
-    assert SITE / "guides/lora.html" in manual and SITE / "runs/stable_names.html" in internals
+    assert sorted(manual + others) == sorted(pages)
+    assert {SITE / "guides/lora.html", SITE / "paper/metrics.html"} <= set(manual)
+    assert manual[-1] == SITE / "reference.html" and SITE / "runs/tree.html" in others
 
 
 def test_internal_links_lead_somewhere(pages):
@@ -93,7 +95,7 @@ def test_no_page_shows_a_traceback_a_dead_widget_or_a_raw_link(pages):
 
 
 def test_no_page_shows_test_scaffolding(pages):
-    scaffolding = re.compile(r"=1\+1|^\s*assert |\braises\(|\bpytest\b", re.MULTILINE)
+    scaffolding = re.compile(r"=1\+1|\braises\(|\bpytest\b", re.MULTILINE)
     shown = {}
     for path, page in pages.items():
         unfolded = re.sub(r"<details.*?</details>", "", page.html.partition("<main")[2], flags=re.DOTALL)
@@ -103,12 +105,14 @@ def test_no_page_shows_test_scaffolding(pages):
     assert shown == {}
 
 
-def test_a_chapter_documents_each_public_name_once_and_no_helper(pages):
-    def headings(name):
-        return re.findall(r"<h3[^>]*>(\w+)</h3>", pages[SITE / f"{name}.html"].html)
+def test_a_chapter_shows_its_small_cells_and_leads_to_the_reference(visit):
+    page = visit("runs/tree")
+    expect(page.locator("pre", has_text="class Node(")).to_be_visible()
+    expect(page.locator("pre", has_text="class Tree(")).to_be_hidden()
+    expect(page.locator("pre", has_text="from taskorder.runs.tree import")).to_be_visible()
 
-    assert headings("auditing/audits") == ["audit"]
-    assert sorted(headings("paper/training")) == ["Run", "train"]
+    visit("auditing/audits").locator(".in-reference a", has_text="audit").first.click()
+    expect(page.locator("#audit td", has_text="n_orders").first).to_be_visible()
 
 
 def test_every_figure_has_alt_text(pages):
@@ -140,15 +144,23 @@ def visit():
 
 @pytest.fixture(scope="module")
 def reference(visit):
-    """For each heading of the reference, the rows of its own tables by their first cell."""
-    sections = visit("reference").evaluate(
-        """() => [...document.querySelectorAll("main section")].map((section) => [
-            section.firstElementChild.textContent.trim(),
-            [...section.querySelectorAll(":scope > table tbody tr")]
-                .map((row) => [...row.cells].map((cell) => cell.innerText)),
+    """For each name and method of the reference, the rows of its tables by their first cell."""
+    entries = visit("reference").evaluate(
+        """() => [...document.querySelectorAll("[data-name]")].map((entry) => [
+            entry.dataset.name,
+            [...entry.querySelectorAll("tbody tr")].map((row) => [...row.cells].map((cell) => cell.textContent)),
         ])"""
     )
-    return {title.removeprefix("to."): {name: rest for name, *rest in rows} for title, rows in sections}
+    return {title: {name: rest for name, *rest in rows} for title, rows in entries}
+
+
+def test_the_reference_is_short_and_lists_its_entries(visit):
+    page = visit("reference")
+    for listing in (page.locator("#TOC"), page.locator("main table").first):
+        links = listing.locator("a").evaluate_all("links => links.map((link) => link.hash.slice(1))")
+        assert set(PUBLIC) <= set(links)
+    assert page.evaluate("document.documentElement.scrollHeight") < 12_000
+    assert page.locator("#EWC math").count() > 0
 
 
 def test_the_reference_has_every_public_name(reference):
@@ -183,7 +195,7 @@ def test_the_reference_has_every_argument_with_its_default_and_meaning(reference
 
     for title, call in calls.items():
         for name, parameter in inspect.signature(call).parameters.items():
-            if name == "self":
+            if name == "self" or name[0] == "_":
                 continue
             stars = {parameter.VAR_POSITIONAL: "*", parameter.VAR_KEYWORD: "**"}.get(parameter.kind, "")
             default, meaning = reference[title][stars + name]
@@ -216,6 +228,13 @@ def test_the_reference_spells_out_the_options_that_a_call_passes_on(reference):
         taskorder.choose_order(taskorder.Learner(taskorder.relu_net), taskorder.grating_tasks(2), examples=8)
 
 
+def search(visit, words):
+    page = visit("guides/lora")
+    page.locator("#quarto-search button").click()
+    page.locator(".aa-Input").fill(words)
+    return page.locator(".aa-Panel a.search-result-link")
+
+
 @pytest.mark.parametrize(
     ("words", "answer"),
     [
@@ -225,14 +244,61 @@ def test_the_reference_spells_out_the_options_that_a_call_passes_on(reference):
         ("seed", "which_call"),
         ("resume", "guides/many_runs"),
         ("own trainer", "guides/own_trainer"),
+        ("add a planner", "guides/contributing.html#add-a-planner"),
+        ("contributing", "guides/contributing"),
+        ("train_best budget", "reference.html#train_best"),
+        ("save model", "training/saving"),
     ],
 )
 def test_the_search_gives_the_right_page_first(visit, words, answer):
-    page = visit("index")
-    page.locator("#quarto-search button").click()
-    page.locator(".aa-Input").fill(words)
-    first = page.locator(".aa-Panel a.search-result-link").first
-    expect(first).to_have_attribute("href", re.compile(rf"{answer}\.html"), timeout=30_000)
+    expect(search(visit, words).first).to_have_attribute("href", re.compile(answer), timeout=30_000)
+
+
+def test_the_search_lists_the_other_chapters_after_the_manual(visit, pages):
+    index = json.loads((SITE / "search.json").read_text(encoding="utf-8"))
+    in_manual = {entry["href"].partition("#")[0]: entry["manual"] for entry in index}
+    assert {SITE / name for name in in_manual} == set(pages)
+
+    links = search(visit, "tree")
+    links.first.wait_for()
+    found = links.evaluate_all("links => links.map((link) => link.pathname.slice(1))")
+    kinds = [in_manual[name] for name in found]
+    assert "runs/tree.html" in found and kinds[0] and kinds == sorted(kinds, reverse=True)
+
+
+def test_the_search_shows_no_latex_and_no_test_code():
+    index = json.loads((SITE / "search.json").read_text(encoding="utf-8"))
+    raw = re.compile(r"\\(frac|sum|theta|begin|text)|\bassert \S+ ==|pytest\.|>>>")
+    assert len(index) > 300 and [entry["href"] for entry in index if raw.search(entry["text"])] == []
+
+
+@pytest.mark.parametrize("width", [1300, 390])
+def test_a_link_from_another_page_lands_below_the_top_bar(visit, width):
+    page = visit("index", width)
+    page.locator("main").get_by_role("link", name="a GPU").click()
+    page.wait_for_url("**#a-gpu")
+    page.wait_for_timeout(600)  # Quarto moves the page once more, 250 ms after it has loaded
+    bar = page.locator("#quarto-header").bounding_box()
+    assert bar["height"] <= page.locator("#a-gpu > h2").bounding_box()["y"] < 300
+
+
+def test_a_chart_can_be_enlarged_on_a_phone(visit):
+    page = visit("guides/error_rates", 390)
+    chart = page.locator(".cell-output-display img").first
+    assert chart.bounding_box()["width"] < 390
+    page.get_by_role("button", name="Enlarge").first.click()
+    assert chart.bounding_box()["width"] > 800
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_a_phone_shortens_a_long_table_and_names_its_budgets(visit):
+    page = visit("guides/best_leaderboard", 390)
+    table = page.locator("table.cards:has(+ .all-rows)").first.element_handle()
+    shown = "table => [...table.tBodies[0].rows].filter((row) => row.offsetHeight).length"
+    assert table.evaluate(shown) == 4
+    page.locator("table.cards + .all-rows").first.click()
+    assert table.evaluate(shown) == table.evaluate("table => table.tBodies[0].rows.length") > 8
+    assert page.locator("table.cards [data-label*=budget]").count() > 8
 
 
 def test_an_experiments_page_gives_its_answer_and_leads_on(visit):

@@ -1,0 +1,75 @@
+"""Writes the front page's Results from the files in results/. `make readme` runs it."""
+
+from pathlib import Path
+
+import pandas as pd
+from fastcore.nbio import read_nb, write_nb
+
+from taskorder.findings import Findings
+from taskorder.verdict import verdict
+
+FRONT_PAGE = Path(__file__).with_name("index.ipynb")
+RESULTS = Path(__file__).with_name("results")
+
+
+def search_share(setting, method="train_best"):
+    "A method's gain over the mean order with a budget of 3, as a share of the best order's."
+    scores = pd.read_csv(RESULTS / f"best/{setting}.csv").fillna({"budget": 3}).query("budget == 3")
+    means = scores.groupby("method").score.mean()
+    gains = means - means["mean order"]
+    return f"{gains[method] / gains['best order']:.0%}"
+
+
+def plan_share(setting, method="auto"):
+    "The forgetting that a planner saves, as a share of what the best order saves."
+    orders = pd.read_csv(RESULTS / f"leaderboard/{setting}_yardstick.csv").groupby("task_set").forgetting
+    chosen = pd.read_csv(RESULTS / f"leaderboard/{setting}_plans.csv").query("method == @method").forgetting
+    typical = orders.mean().mean()
+    return f"{(typical - chosen.mean()) / (typical - orders.min().mean()):.0%}"
+
+
+def audit_rate(rate):
+    "How often the default audit says that order matters, from the lowest to the highest kind of noise."
+    rates = pd.read_csv(RESULTS / "error_rates/simulated.csv")
+    values = rates.query("claim == 'order matters' and rate == @rate and orders == 12 and seeds == 3").value
+    return f"{values.min():.0%} to {values.max():.0%}"
+
+
+def speed(benchmark, peer="plain PyTorch loop", ours="train_orders"):
+    seconds = pd.read_csv(RESULTS / f"benchmarks/{benchmark}.csv", index_col="contender").seconds
+    return f"{seconds[peer] / seconds[ours]:.1f}×"
+
+
+def headlines():
+    claims = verdict(Findings.load(RESULTS), rerun=Findings.load(RESULTS / "long")).table
+    counts = claims.verdict.value_counts()
+    failed = claims.query("verdict == 'not reproduced'")
+    return f"""## Results
+
+- **Better models.** For three runs' work, `train_best` wins {search_share("mnist-5")} of what the best of all orders
+  gains on five MNIST tasks, {search_share("cnn-5")} with a small CNN on CIFAR-10, and
+  {search_share("bert-4")} with a pretrained BERT, or {search_share("bert-4", "train_best, merge")} with `merge=True`.
+  [What it wins](guides/best_leaderboard.ipynb).
+- **Better orders.** On five MNIST tasks, `choose_order` wins {plan_share("mnist-5")} of the forgetting that the best
+  of all 120 orders saves. The paper's curvature rule wins {plan_share("mnist-5", "curvature")}.
+  [What each planner wins](guides/leaderboard.ipynb).
+- **Verdicts that hold.** With 12 orders × 3 seeds, an audit claims an effect of order that isn't there
+  {audit_rate("false alarms")} of the time in simulation, and finds one as large as the noise {audit_rate("power")}
+  of the time. [Error rates](guides/error_rates.ipynb).
+- **The paper, rerun.** Of its {len(claims)} claims, {counts.get("reproduced", 0)} reproduce,
+  {counts.get("same direction, not significant", 0)} have only the right sign, and {len(failed)} don't reproduce.
+  We tested {claims.reduced.sum()} of the {len(claims)} on a reduced protocol, and those include
+  {failed.reduced.sum()} that don't reproduce. Order matters, and with the ReLU net the longest path by
+  curvature forgets less than the shortest, though by about half the paper's margin or less.
+  [Every claim](paper/4_discussion.ipynb).
+- **Speed, on two cores.** With the paper's ReLU net, all 24 orders of four tasks train {speed("study")} as fast as
+  in a plain PyTorch loop, and {speed("study", "Avalanche")} as fast as in Avalanche. With a small CNN they train
+  {speed("cnn-study")} as fast as in the loop. An audit of a tiny BERT with LoRA is
+  {speed("lora", "Hugging Face Trainer", "audit")} as fast as the same runs in the Hugging Face Trainer.
+  [Benchmarks](guides/benchmarks.ipynb)."""
+
+
+if __name__ == "__main__":
+    notebook = read_nb(FRONT_PAGE)
+    next(cell for cell in notebook.cells if cell.source.startswith("## Results")).source = headlines()
+    write_nb(notebook, FRONT_PAGE)
