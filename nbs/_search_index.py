@@ -4,7 +4,6 @@ import json
 import re
 from pathlib import Path
 
-from _sidebar import manual, pages_of
 from bs4 import BeautifulSoup
 
 SITE = Path(__file__).parents[1] / "_docs"
@@ -40,7 +39,8 @@ def entries(page, in_manual):
 
 
 if __name__ == "__main__":
-    first = {Path(notebook).with_suffix(".html").as_posix() for notebook in pages_of(manual())}
+    sidebar = (SITE / "index.html").read_text(encoding="utf-8").partition('id="quarto-sidebar"')[2]
+    first = re.findall(r'href="\./([^"]+)"', sidebar[: sidebar.index(">The other chapters<")])
     pages = sorted(path.relative_to(SITE).as_posix() for path in SITE.rglob("*.html"))
     index = [entry for page in pages for entry in reversed([*entries(page, page in first)])]
     (SITE / "search.json").write_text(json.dumps(index, ensure_ascii=False), encoding="utf-8")

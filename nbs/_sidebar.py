@@ -35,10 +35,6 @@ def _in_order(*patterns):
     return list(dict.fromkeys(page for pattern in patterns for page in _notebooks(pattern)))
 
 
-def pages_of(contents):
-    return [page for each in contents for page in (each["contents"] if isinstance(each, dict) else [each])]
-
-
 def manual():
     numbered = sorted(_in_order("paper/4_verdict", "paper/[0-9]*"), key=lambda page: page.partition("_")[0])
     return [
@@ -51,7 +47,7 @@ def manual():
 
 
 def chapters():
-    listed = pages_of(manual())
+    listed = [page for each in manual() if isinstance(each, dict) for page in each["contents"]]
     for folder, (title, first) in FOLDERS.items():
         pages = _in_order(*(f"{folder}/{name}" for name in [*first.split(), "*"]))
         if rest := [page for page in pages if page not in listed]:

@@ -46,9 +46,11 @@ class SitePage:
         for cell in self.nb.cells:
             if cell.cell_type == "code" and cell.directives_.keys() & {"hide", "default_exp"}:
                 continue
+            if cell.cell_type == "code" and cell.directives_.get("output") == "asis":
+                cell = _as_text(cell)
             if cell.cell_type == "code" and _is_exported(cell):
                 cells += _show_source(cell)
-            cells += [*before.get(cell.idx_, []), cell]
+            cells += [*before.get(cell.get("idx_"), []), cell]
         self.nb.cells = cells
         self.nb.metadata.pop("widgets", None)
 
@@ -75,6 +77,11 @@ def _run(cells: list[Any]) -> None:
             shell.cell(cell)
             if shell.exc:
                 raise shell.exc
+
+
+def _as_text(cell: Any) -> Any:
+    "A cell's Markdown output as part of the page, since only there do headings reach the table of contents."
+    return mk_cell("".join(cell.outputs[0]["data"]["text/markdown"]), "markdown")
 
 
 def _is_exported(cell: Any) -> bool:
@@ -214,8 +221,9 @@ def _show_examples(cells: list[Any], imports: dict[str, list[tuple[str, str]]]) 
             name for each in statements if each not in tests and not _is_import(each) for name in _bound(each)
         }
         lost = {name for each in tests for name in _bound(each)}
+        has_result = rest and (cell.get("outputs") or isinstance(rest[-1], ast.Expr))
         is_check = len(rest) < len(statements) and (
-            not rest or not cell.get("outputs") or any(_needed(each) & lost for each in rest)
+            not has_result or any(_needed(each) & lost for each in rest)
         )
         if (is_hidden or is_check) and not sets & needed:
             _fold(cell, "A check")
@@ -223,7 +231,9 @@ def _show_examples(cells: list[Any], imports: dict[str, list[tuple[str, str]]]) 
         if is_hidden:
             del cell.directives_["hide"]
             cell.outputs = []
-            cell.source = re.sub(r"^#\| hide.*", "", cell.source, flags=re.MULTILINE)  # keeps the lines' numbers
+            cell.source = re.sub(
+                r"^#\| hide.*", "", cell.source, flags=re.MULTILINE
+            )  # keeps the lines' numbers
         cut: set[int] = set()
         for statement in reversed(statements):
             is_spare = _is_check(statement) or _needed(statement) & lost
