@@ -18,7 +18,8 @@ from fastcore.nbio import mk_cell
 import taskorder
 from taskorder._public import MODULES
 
-_PUBLIC = {*taskorder.__all__, *(name for names in MODULES.values() for name in names)}
+_AT_THE_TOP = vars(taskorder)["__all__"]  # which the package's stub doesn't declare
+_PUBLIC = {*_AT_THE_TOP, *(name for names in MODULES.values() for name in names)}
 _SMALL = 40  # lines of source that are shown without a click
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 
@@ -115,7 +116,9 @@ def _show_source(cell: Any) -> list[Any]:
     names = dict.fromkeys(name for each in statements if not _is_import(each) for name in _bound(each))
     public = [name for name in names if name in _PUBLIC]
     if public:  # the reference has the rest of the docstring
-        cell.source = re.sub(r'(?<=:\n)( +""")(.*?)(?:\n\n.*?)?"""\n', r'\1\2"""\n', cell.source, flags=re.S)
+        cell.source = re.sub(
+            r'(?<=:\n)( +r?""")(.*?)(?:\n\n.*?)?"""\n', r'\1\2"""\n', cell.source, flags=re.S
+        )
     listed = ", ".join(f"`{name}`" for name in names)
     is_small = cell.source.count("\n") < _SMALL or "exports" in cell.directives_
     _fold(cell, f"Source of {listed}" if names else "Source of the module's setup", bool(names) and is_small)
@@ -171,7 +174,7 @@ def _import_cell(wanted: list[tuple[str, str]]) -> Any:
     "Sorted imports, with each public name at its public path."
     by_module = defaultdict(set)
     for module, name in wanted:
-        is_top = module.startswith("taskorder.") and name in taskorder.__all__
+        is_top = module.startswith("taskorder.") and name in _AT_THE_TOP
         by_module["taskorder" if is_top else module].add(name)
     lines = [f"import {name}" for name in sorted(by_module.pop("", []))]
     for module, names in sorted(by_module.items()):

@@ -244,9 +244,9 @@ def search(visit, words):
         ("seed", "which_call"),
         ("resume", "guides/many_runs"),
         ("own trainer", "guides/own_trainer"),
-        ("add a planner", "guides/contributing.html#add-a-planner"),
+        ("add a planner", "guides/contributing.html.*#add-a-planner"),
         ("contributing", "guides/contributing"),
-        ("train_best budget", "reference.html#train_best"),
+        ("train_best budget", "reference.html.*#train_best$"),
         ("save model", "training/saving"),
     ],
 )
