@@ -8,7 +8,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import groupby
+from itertools import chain, groupby
 from textwrap import fill, shorten
 from typing import Any
 
@@ -158,7 +158,9 @@ def _imports(cells: list[Any]) -> dict[str, list[tuple[str, str]]]:
     )
     found: dict[str, list[tuple[str, str]]] = defaultdict(list)
     for cell in cells:
-        for statement in _statements(cell):
+        # The body of an `if` counts too, for the imports under `TYPE_CHECKING`.
+        blocks = [each.body if isinstance(each, ast.If) else [each] for each in _statements(cell)]
+        for statement in chain(*blocks):
             if isinstance(statement, ast.Import):
                 for alias in statement.names:
                     found[alias.asname or alias.name.partition(".")[0]].append(("", ast.unparse(alias)))
