@@ -41,7 +41,6 @@ class HalvingSettings:
         most_surveyed: The most orders in a survey. Past that, longer rehearsals are worth more.
         square_steps: Whole Latin squares are surveyed if rehearsals can be this long, since seeds differ more.
         part_steps: Failing that, a part of a square is, with as many orders as can have this many steps.
-        entrant_share: The part of the budget that picks entrants, small because halving corrects its mistakes.
     """
 
     first_share: float = 0.35
@@ -52,7 +51,6 @@ class HalvingSettings:
     most_surveyed: int = 16
     square_steps: int = 30
     part_steps: int = 15
-    entrant_share: float = 0.08
 
 
 HALVING = HalvingSettings()
@@ -62,15 +60,15 @@ _ALL_DIVERGED = "Every rehearsal diverged. Lower lr, scale the inputs down, or r
 def _observations(trials: Sequence[Trial], most: int, rng: np.random.Generator) -> list[Observation]:
     "Every stage once, with a random sample of their scores if there are more than `most`."
     stages = {
-        (trial.rehearsal.score_all, trial.round, trial.order[:length]): (merits, trial.rehearsal)
+        (trial.round, trial.order[:length]): (merits, trial.rehearsal)
         for trial in trials
         for length, merits in enumerate(trial.table, 1)
     }
     merits = np.array([merits for merits, _ in stages.values()])
     merits.flat[rng.permutation(np.flatnonzero(~np.isnan(merits)))[most:]] = np.nan
     return [
-        Observation(prefix, row, min(rehearsal.probes, *rehearsal.held.values()), 2 * number + is_survey)
-        for ((is_survey, number, prefix), (_, rehearsal)), row in zip(stages.items(), merits, strict=True)
+        Observation(prefix, row, min(rehearsal.probes, *rehearsal.held.values()), number)
+        for ((number, prefix), (_, rehearsal)), row in zip(stages.items(), merits, strict=True)
     ]
 
 
@@ -94,6 +92,7 @@ class Estimates:
         self._forecast = Forecast(_observations(trials, most, rehearser.rng), len(space), has_heads, most)
         self._expected: dict[Positions, dict[str, float]] = {}
         self._sample = rehearser.listed if rehearser.is_complete else space.random(MOST_LISTED, rehearser.rng)
+        self._endings = [len(space)] if rehearser.is_complete else [1, 2, 3, len(space)]
         self.correct(trials)
 
     def _forecasts(self, orders: Sequence[Positions]) -> pd.DataFrame:
@@ -103,24 +102,29 @@ class Estimates:
         return pd.DataFrame([self._expected[order] for order in orders])
 
     def correct(self, trials: Sequence[Trial]) -> None:
-        "Fit what the forecast missed in these trials: a shift for each round, and a shrunken one for each order."
+        "Fit what the forecast missed in these trials: a shift for each round, and a shrunken one for each ending."
         orders = [trial.order for trial in trials]
         expected = self._forecasts(orders)
         missed = (trial_table(trials, self._space)[expected.columns] - expected).to_numpy()
-        self._places = {order: place for place, order in enumerate(dict.fromkeys(orders))}
-        by_order = np.eye(len(self._places))[[self._places[order] for order in orders]]
+        self._tried = list(dict.fromkeys(orders))
+        endings = dict.fromkeys(order[-length:] for order in orders for length in self._endings)
+        self._places = {ending: place for place, ending in enumerate(endings)}
         by_round = pd.get_dummies([trial.round for trial in trials], dtype=float).to_numpy()
-        design = np.hstack([by_order, by_round])
-        shrinkage = np.diag([1.0] * by_order.shape[1] + [0.0] * by_round.shape[1])
+        design = np.hstack([self._by_ending(orders), by_round])
+        shrinkage = np.diag([float(len(self._endings))] * len(endings) + [0.0] * by_round.shape[1])
         fitted = np.linalg.solve(design.T @ design + shrinkage, design.T @ missed)
-        self._own, self._shift = fitted[: len(self._places)], fitted[len(self._places) :].mean(axis=0)
+        self._own = fitted[: len(endings)]
+        self._shift = fitted[len(endings) :].mean(axis=0)
         self.typical = self(self._sample).mean()
 
+    def _by_ending(self, orders: Sequence[Positions]) -> np.ndarray:
+        table = np.zeros((len(orders), len(self._places)))
+        for row, order in zip(table, orders, strict=True):
+            row[[self._places[order[-n:]] for n in self._endings if order[-n:] in self._places]] = 1
+        return table
+
     def __call__(self, orders: Sequence[Positions]) -> pd.DataFrame:
-        own = [
-            self._own[self._places[order]] if order in self._places else 0 * self._shift for order in orders
-        ]
-        return self._forecasts(orders) + self._shift + np.array(own)
+        return self._forecasts(orders) + self._shift + self._by_ending(orders) @ self._own
 
     def ranked(self, orders: Sequence[Positions]) -> list[Positions]:
         allowed = [order for order in dict.fromkeys(orders) if respects(order, self._space.precedes)]
@@ -128,7 +132,7 @@ class Estimates:
 
     def best_first(self, rehearser: Rehearser, climbs: int) -> list[Positions]:
         "All orders or, if they are too many, those that are met while the three best are varied a few times over."
-        pool = self.ranked([*self._sample, *self._places])
+        pool = self.ranked([*self._sample, *self._tried])
         for _ in range(0 if rehearser.is_complete else climbs):
             pool = self.ranked(
                 [*pool, *(varied(order, 0, rehearser.rng) for order in pool[:3] for _ in range(40))]
@@ -156,11 +160,14 @@ def _latin_squares(count: int, n: int, rng: np.random.Generator) -> list[Positio
     return orders[:count]
 
 # %% ../../nbs/planning/halving.ipynb #350ab1d2
-def _fully_scored(rehearser: Rehearser, steps: int, power: float = REHEARSAL.cautious_power) -> Rehearsal:
+def _fully_scored(rehearser: Rehearser, steps: int) -> Rehearsal:
     "A rehearsal that scores every task at every stage, for about a third of what its training costs."
     examples = min(min(steps, rehearser.full_steps) * rehearser.trainer.learner.batch_size, 2048)
     return rehearser.at(
-        steps, score_all=True, probes=max(examples // len(rehearser.space.goal.names), 4), power=power
+        steps,
+        score_all=True,
+        probes=max(examples // len(rehearser.space.goal.names), 4),
+        power=REHEARSAL.cautious_power,
     )
 
 
@@ -261,18 +268,11 @@ class _Rounds:
             )
 
 
-def _by_halving(rehearser: Rehearser, first: Rehearsal, may_survey: bool) -> Outcome:
+def _by_halving(rehearser: Rehearser, first: Rehearsal) -> Outcome:
     space, budget, rng = rehearser.space, rehearser.tree.budget, rehearser.rng
-    surveyed: list[Trial] = []
     entrants = [rehearser.listed[index] for index in rng.permutation(len(rehearser.listed))]
     if not rehearser.is_complete:
-        quick = _fully_scored(rehearser, first.steps, first.power)
-        count = min(int(HALVING.entrant_share * budget.left // rehearser.price(quick)), HALVING.most_surveyed)
         entrants = list(dict.fromkeys(space.random(MOST_LISTED, rng)))
-        if may_survey and count > 1:
-            surveyed = _survey(rehearser, quick, count)
-            entrants = Estimates(surveyed, rehearser).best_first(rehearser, climbs=3)[:MOST_LISTED]
-
     one_order = rehearser.price(first)
     affordable = (
         (1 - HALVING.first_share) * budget.left / one_order / min(HALVING.least_trials, len(entrants))
@@ -283,12 +283,10 @@ def _by_halving(rehearser: Rehearser, first: Rehearsal, may_survey: bool) -> Out
         rounds.add([], entrants, 1, budget.left * (HALVING.first_share if lengths else 1))
         if not rounds.trials and budget.left < 2 * one_order:
             raise FloatingPointError(_ALL_DIVERGED)
-    estimates = Estimates([*surveyed, *rounds.trials], rehearser)
+    estimates = Estimates(rounds.trials, rehearser)
     for done, length in enumerate(lengths):
         to_go = len(lengths) - done
         is_exploring = to_go > 2 and not rehearser.is_complete  # the last two rounds only confirm
-        if is_exploring and done:
-            estimates = Estimates([*surveyed, *rounds.trials], rehearser)
         estimates.correct(rounds.trials)
         pool = estimates.best_first(rehearser, climbs=2 if is_exploring else 0)
         if rehearser.is_complete:
@@ -303,7 +301,7 @@ def _by_halving(rehearser: Rehearser, first: Rehearsal, may_survey: bool) -> Out
     return Outcome(tried[0], trial_table(rounds.trials, space), estimates, _is_positive(rounds.gaps), how)
 
 # %% ../../nbs/planning/halving.ipynb #85dcec44
-def by_short_rehearsals(rehearser: Rehearser, may_survey: bool = True) -> Outcome | None:
+def by_short_rehearsals(rehearser: Rehearser) -> Outcome | None:
     "Successive halving, if short rehearsals prove faithful. Otherwise only the check's work is spent."
 
     def first_round(steps: int) -> float:  # with room for the check
@@ -311,8 +309,7 @@ def by_short_rehearsals(rehearser: Rehearser, may_survey: bool = True) -> Outcom
 
     steps = max(REHEARSAL.shortest, rehearser.longest(first_round) if rehearser.is_complete else 0)
     rehearsal = faithful_rehearsal(rehearser, steps)
-    may_survey = may_survey and rehearser.trainer.learner.head == "shared"
-    return _by_halving(rehearser, rehearsal, may_survey) if rehearsal else None
+    return _by_halving(rehearser, rehearsal) if rehearsal else None
 
 
 def by_rehearsals(rehearser: Rehearser, may_survey: bool) -> Outcome | None:
@@ -328,7 +325,7 @@ def by_rehearsals(rehearser: Rehearser, may_survey: bool) -> Outcome | None:
         raise ValueError(
             f"The budget is too small to compare orders. Give about {needed:.2g} or more, or use method='random'."
         )
-    if found := by_short_rehearsals(rehearser, may_survey):
+    if found := by_short_rehearsals(rehearser):
         return found
     if not budget.affords(two_orders(REHEARSAL.shortest)):
         return None
@@ -339,4 +336,4 @@ def by_rehearsals(rehearser: Rehearser, may_survey: bool) -> Outcome | None:
     steps = max(
         rehearser.longest(lambda steps: rehearser.price_of_many(24, steps)), least, REHEARSAL.shortest
     )
-    return _by_halving(rehearser, rehearser.at(steps, power=REHEARSAL.cautious_power), may_survey=False)
+    return _by_halving(rehearser, rehearser.at(steps, power=REHEARSAL.cautious_power))
