@@ -158,9 +158,9 @@ def forward_transfer(
     return float(gains.mean()) if gains.size else float("nan")
 
 # %% ../nbs/paper/31_metrics.ipynb #3b4ae744
-def stages_of(values: Any, order: Order) -> list[dict[str, float]]:
+def stages_of(values: Any, order: Order, sign: int = 1) -> list[dict[str, float]]:
     "The stages in a table of scores: a DataFrame, an array, or a list of rows or of dictionaries."
-    table, initial = laid_out(values, order)
+    table, initial = laid_out(values, order, sign)
     rows = [] if initial is None else [initial.tolist()]
     return [dict(zip(map(str, table.columns), row, strict=True)) for row in rows + table.to_numpy().tolist()]
 

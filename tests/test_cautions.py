@@ -142,6 +142,10 @@ def test_a_task_id_must_be_among_the_inputs():
         def forward(self, x, task_labels):
             return super().forward(x)
 
+    class Short(nn.Linear):
+        def forward(self, x, t=0):
+            return super().forward(x)
+
     class Defaults(nn.Linear):
         def forward(self, x, task_id=0):
             return super().forward(x)
@@ -150,6 +154,8 @@ def test_a_task_id_must_be_among_the_inputs():
         to.train(learner_for(model=Needs(4, 3)), TASKS)
     with pytest.raises(ValueError, match="takes a task id"):
         to.train(learner_for(model=Defaults(4, 3)), TASKS)
+    with pytest.raises(ValueError, match="takes a task id, 't'"):
+        to.train(learner_for(model=Short(4, 3)), TASKS)
     split = {"x": TASKS[0].train[0], "task_id": torch.zeros(N)}, TASKS[0].train[1]
     model = Defaults(4, 3).double()
     run = to.train(learner_for(model=model), [to.Task("a", split, split)])

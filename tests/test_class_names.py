@@ -211,3 +211,22 @@ def test_a_folder_that_fits_no_layout_is_refused(splits, tmp_path):
 def test_a_class_may_have_the_name_of_a_split(tmp_path):
     draw(tmp_path, "words/train", "words/test", "words/bus")
     assert to.load_tasks(tmp_path)[0].classes == ("bus", "test", "train")
+
+
+class Listed(TensorDataset):
+    def __init__(self, inputs, labels, classes):
+        super().__init__(inputs, labels)
+        self.classes = classes
+
+
+@pytest.mark.parametrize("is_on_task", [False, True])
+@pytest.mark.parametrize("spell", [str, str.title])
+def test_a_list_of_classes_names_the_labels_in_any_case(is_on_task, spell):
+    def task(name, rows, spell):
+        pair = torch.eye(3)[rows], torch.arange(len(rows))
+        classes = tuple(spell(NAMES[row]) for row in rows)
+        split = pair if is_on_task else Listed(*pair, classes)
+        return to.Task(name, split, split, classes=classes if is_on_task else None)
+
+    run = to.train(learner(Net()), [task("home", [1, 2], spell), task("garden", [0, 1, 2], str)])
+    assert (run.forgetting, run.average) == (0, 1)

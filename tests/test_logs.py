@@ -213,3 +213,20 @@ def test_folders_of_stages_keep_one_split_the_base_model_and_a_benchmark(read, n
     )
     with pytest.raises(ValueError, match=r"Unknown metric 'bleu'.*'accuracy'"):
         read({}, metric="bleu")
+
+
+def test_folders_need_only_name_their_tasks_given_the_order(read):
+    scores = {"after_sciq": {"sciq": 0.9, "arc": 0.2}, "after_arc": {"sciq": 0.6, "arc": 0.8}}
+    files = {f"run/{stage}/results.json": lm_eval_results(each) for stage, each in scores.items()}
+    assert read(files, order=["sciq", "arc"]).forgetting[0] == approx(0.3)
+
+
+@pytest.mark.parametrize("is_printed", [False, True])
+def test_avalanches_console_output(tmp_path, is_printed):
+    lines = []
+    for task, scores in {1: [0.1, 0.9], 0: [0.8, 0.6]}.items():
+        lines += [f"Start of experience:  {task}"] if is_printed else []
+        lines += [f"-- >> {edge} of training phase << --" for edge in ("Start", "End")]
+        lines += [f"\t{KEY.format('test', number)} = {score}" for number, score in enumerate(scores)]
+    (path := tmp_path / "job.out").write_text("\n".join(lines))
+    assert to.read_log(path, order=None if is_printed else [1, 0]).forgetting[0] == approx(0.3)

@@ -172,3 +172,38 @@ def test_other_settings_are_not_pooled_as_seeds(column):
         for seed in range(4)
     ]
     assert [len(audit.runs) for audit in to.audit_runs(pd.DataFrame(rows)).audits.values()] == [4, 4]
+
+
+def pivoted(cells):
+    long = pd.DataFrame(cells, pd.Index(ORDER, name="after"), pd.Index(ORDER, name="task")).stack()
+    return long.rename("score").reset_index().pivot(index="after", columns="task", values="score")
+
+
+@pytest.mark.parametrize("metric", [to.forgetting, to.average_accuracy])
+@pytest.mark.parametrize("rows", ["after", "trained_on"])
+def test_a_pivot_that_is_sorted_by_name_needs_its_order(metric, rows):
+    table = pivoted(CELLS).rename_axis(index=rows)
+    with pytest.raises(ValueError, match="order="):
+        metric(table)
+    assert metric(table, order=ORDER) == approx(metric(CELLS))
+
+
+def test_sorted_tasks_are_read_where_the_order_is_known():
+    assert to.forgetting(pivoted(np.tril(CELLS))) == approx(0.3)
+    by_hand = pd.DataFrame(CELLS, pd.Index([*"abc"], name="after"), pd.Index([*"abc"], name="task"))
+    assert to.forgetting(by_hand) == approx(0.3)
+    unlikely = pivoted(CELLS).to_numpy()
+    runs = to.train_orders(to.External(lambda order, seed: unlikely), [*"abc"], [[*"abc"]], n_jobs=1)
+    assert to.average_accuracy(runs.accuracy[0]) == approx(unlikely[-1].mean())
+
+
+@pytest.mark.parametrize("names", [[0, 1, 2], [1, 2, 3], ["0", "1", "2"]])
+@pytest.mark.parametrize("rows_are_tasks", [False, True])
+def test_numbered_rows_may_be_tasks_or_stages(names, rows_are_tasks):
+    def run(order, seed):
+        table = pd.DataFrame(0.0, names, names)
+        table.loc[list(order) if rows_are_tasks else names, list(order)] = CELLS
+        return table
+
+    runs = to.train_orders(to.External(run), names, [names[2:] + names[:2]], n_jobs=1)
+    assert (runs.forgetting[0], runs.average_accuracy[0]) == approx((0.3, 0.7))

@@ -305,3 +305,18 @@ def test_a_table_is_audited_without_torch(tmp_path):
     table().to_csv(path := tmp_path / "runs.csv")
     script = "import sys, taskorder; taskorder.audit_runs(sys.argv[1]).verdict; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script, path], text=True).strip() == "False"
+
+
+@pytest.mark.parametrize("marks", [{"State": "crashed", "forgetting": 0.0}, {"forgetting": "diverged"}])
+def test_a_word_can_mark_a_failed_run(marks):
+    runs = table().assign(State="finished").astype({"forgetting": object})
+    runs.loc[15:, list(marks)] = list(marks.values())
+    report = to.audit_runs(runs.astype(str))
+    assert report.best == ORDERS[0] and "3 of 18 runs failed" in report.verdict
+
+
+@pytest.mark.parametrize("setting", ["config.lr", "params.learning_rate", "max_steps"])
+def test_a_trackers_settings_are_other_learners(setting):
+    first, second = table(), table(level=0.5, seed=1)
+    runs = pd.concat([first.assign(**{setting: 1}), second.assign(**{setting: 2}, seed=second.seed + 3)])
+    assert list(to.audit_runs(runs).summary.index) == [f"{setting}=1", f"{setting}=2"]

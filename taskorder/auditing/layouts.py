@@ -109,6 +109,7 @@ def picked(table: pd.DataFrame, where: Mapping[str, Any]) -> pd.DataFrame:
 SETTING = (
     r"lr|learning_rate|(?:batch|buffer|memory|mem|replay|hidden|model)(?:_size)?|(?:n_|num_|train_)?epochs|weight_decay|wd"
     r"|momentum|dropout|(?:ewc_)?lambda|alpha|beta|gamma|temperature|lora_r(?:ank)?|optimi[sz]er|backbone|architecture"
+    r"|max_(?:steps|epochs|iters?)|warmup_(?:steps|ratio)|lambda_ewc|e_lambda|lora_alpha|(?:per_device_)?train_batch_size"
 )
 
 
@@ -125,7 +126,8 @@ def _follows(table: pd.DataFrame, name: Any, key: str) -> bool:
 
 def _with_settings(table: pd.DataFrame) -> pd.DataFrame:
     orders = str(table["order"].map(str).unique().tolist())  # a task's own column holds scores
-    names = [name for name in table if re.fullmatch(SETTING, plain(name))]
+    prefix = r"(?:(?:config|h?params?|args)[./_:])?"  # as experiment trackers export them
+    names = [name for name in table if re.fullmatch(rf"{prefix}(?:{SETTING})", plain(name))]
     names = [name for name in names if not re.search(rf"\b{name}\b", orders)]
     names = [name for name in names if 1 < table[name].map(str).nunique() <= len(table) / 2]
     for key in ("learner", "stage", "task"):
@@ -265,7 +267,7 @@ def _matrix_row(run: pd.Series, matrix: Any, is_saved: bool, scale: Scale) -> di
         tasks = tuple(map(str, score_table(matrix).columns if is_labelled else range(len(matrix))))
     matrix = matrix if is_labelled else _with_every_stage(matrix, len(tasks))
     if not is_saved:
-        return run_row(tasks, stages_of(matrix, tasks), scale)
+        return run_row(tasks, stages_of(matrix, tasks, scale.sign), scale)
     watched, initial = (json.loads(run.dropna().get(name) or "{}") for name in _SAVED[1:])
     table = pd.DataFrame(matrix, pd.Index(tasks, name="after"), pd.Index(tasks))
     table = table.join(pd.DataFrame(watched, table.index)).rename_axis(columns="task")
@@ -291,7 +293,7 @@ def _with_matrices(table: pd.DataFrame, higher_is_better: bool | None) -> pd.Dat
     made = pd.DataFrame(rows)
     if is_summed_up and runs_scale(table) is None:  # the tables mustn't claim a direction that isn't known
         for matrix in made[name].dropna():
-            matrix.attrs = {}
+            matrix.attrs = {"order": list(matrix.index)}
     lacking = [key for key in made if key not in table and (not is_summed_up or key == scale.initial)]
     added = made[[key for key in made if key in [*lacking, name]]]
     table = table.drop(columns=_SAVED, errors="ignore").assign(**added)
@@ -360,12 +362,21 @@ def only_score(table: pd.DataFrame) -> str:
     return scores[0]
 
 
+# The words for a failed run, in place of a score or in a column of statuses.
+_FAILED = r"(?i)[+-]?inf(inity)?|diverged|crashed|failed|killed|error|oom|time[d_ ]*out|running"
+
+
 def one_row_a_run(
     table: pd.DataFrame, metric: str | None, higher_is_better: bool | None, count: int | None, ddof: int
 ) -> WithMetric:
     for name in [name for name in table if name not in OTHER_NAMES or name == "forgetting"]:
-        if is_text(table[name]):  # a file's "inf" is a run that diverged
-            table = table.assign(**{name: table[name].replace(r"(?i)^[+-]?inf(inity)?$", "", regex=True)})
+        if is_text(table[name]) and name != "failure":
+            has_failed = table[name].str.fullmatch(_FAILED, na=False)
+            if plain(name) in ("status", "state") and has_failed.any():
+                causes = ("Its status is '" + table[name] + "'.").where(has_failed, table.get("failure"))
+                table = table.drop(columns=name).assign(failure=causes)
+            else:  # such a word in place of a score
+                table = table.assign(**{name: table[name].mask(has_failed, "")})
     if "stage" in table and "task" in table and "forgetting" not in table:
         named = None if metric in (None, "forgetting", "average") else str(metric).removeprefix("average_")
         score = column_of(table, named, "metric=") if named else only_score(table)

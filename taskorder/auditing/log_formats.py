@@ -20,6 +20,7 @@ import numpy as np
 from .layouts import OTHER_NAMES, SETTING
 from ..base.arguments import listing, one_of
 from ..base.display import Order
+from ..base.score_tables import tasks_named
 from ..base.table_files import read_text
 from ..base.tables import is_start
 
@@ -217,7 +218,7 @@ def _avalanche_csv(text: str) -> Iterator[LoggedRun]:
     yield from _logged_runs(runs, opening, None)
 
 
-def avalanche(text: str, split: str | None = None) -> Iterator[LoggedRun]:
+def avalanche(text: str, split: str | None = None, given: Order = ()) -> Iterator[LoggedRun]:
     if text.startswith("eval_exp,training_exp"):
         for part in text.split("eval_exp,training_exp"):
             yield from _avalanche_csv(part)
@@ -225,6 +226,12 @@ def avalanche(text: str, split: str | None = None) -> Iterator[LoggedRun]:
         yield from _avalanche_json(_json_values(text), split, LoggedRun([]))
     elif "Starting training on experience" in text:
         yield from _avalanche_text(text, split)
+    else:  # InteractiveLogger names no experience, though a script that follows Avalanche's tutorial prints it
+        tasks = re.findall(r"Start of experience:? +(\d+)", text) or given
+        first, *phases = text.split(start := "Start of training phase")
+        if tasks and len(tasks) == len(phases):
+            named = map(f"{start} Starting training on experience {{}} {{}}".format, tasks, phases)
+            yield from _avalanche_text(first + "".join(named), split)
 
 # %% ../../nbs/auditing/log_formats.ipynb #d98c1dda
 def _class_group(classes: list[int]) -> str:
@@ -302,7 +309,12 @@ def mammoth(text: str) -> Iterator[LoggedRun]:
 _TRAINER_FILES = ["all_results.json", "eval_results.json", "test_results.json", "predict_results.json"]
 
 
-def stage_folder(file: Path, root: Path) -> Path | None:
+def _given_task(folder: Path, given: Order) -> str | None:
+    task = tasks_named([folder.name], given)[0] if given else None
+    return task if task and task in folder.name else None
+
+
+def stage_folder(file: Path, root: Path, given: Order = ()) -> Path | None:
     "The stage's folder, if the file holds results of the Trainer or lm-eval."
     if file.parent == root:
         return None
@@ -313,14 +325,17 @@ def stage_folder(file: Path, root: Path) -> Path | None:
         return None
     near = [folder for folder in file.parents[:2] if folder != root]
     numbered = r"(?:stage|step|task)?[-_]?\d+[-_ .]+.+"
-    return next((each for each in near if re.fullmatch(numbered, each.name) or is_start(each.name)), near[-1])
+    stages = [each for each in near if re.fullmatch(numbered, each.name) or is_start(each.name)]
+    return [*stages, *(each for each in near[::-1] if _given_task(each, given)), near[-1]][0]
 
 
-def _stage(folder: Path) -> tuple[int, str]:
+def _stage(folder: Path, given: Order) -> tuple[int, str]:
     if is_start(folder.name):
         return 0, folder.name
     if not (match := re.fullmatch(r"(?:[a-z]+[-_]?)?(\d+)[-_ .]+(.+)", folder.name)):
-        fix = "Name the folders as in '2-amazon'."
+        if task := _given_task(folder, given):
+            return given.index(task) + 1, task
+        fix = "Name the folders as in '2-amazon', or as in 'after_amazon' and pass order=."
         raise ValueError(f"The name of {folder} doesn't give its stage and its task. {fix}")
     return int(match[1]), match[2]
 
@@ -372,12 +387,14 @@ def _stage_cells(logs: dict[Path, Any], order: Order) -> Cells:
     return cells
 
 
-def staged_run(files: dict[Path, list[Path]], metric: str | None, split: str | None) -> LoggedRun:
+def staged_run(
+    files: dict[Path, list[Path]], metric: str | None, split: str | None, given: Order
+) -> LoggedRun:
     "The run whose stages are these folders of results, and any others that are numbered beside them."
     parent = next(iter(files)).parent
     others = [each for each in parent.iterdir() if each.is_dir() and re.match(r"\d+[-_ .]", each.name)]
-    folders = sorted({*files, *others}, key=_stage)
-    numbers, order = zip(*map(_stage, folders), strict=True)
+    folders = sorted({*files, *others}, key=lambda folder: _stage(folder, given))
+    numbers, order = zip(*(_stage(folder, given) for folder in folders), strict=True)
     if numbers[0] > 1 or any(np.diff(numbers) != 1):
         fault = "so one is missing or repeated"
         raise ValueError(f"The stages in {parent} are numbered {listing(numbers)}, {fault}.")

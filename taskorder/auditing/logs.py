@@ -29,30 +29,30 @@ from ..metrics import run_row
 _LOGS = (".log", ".out", ".txt", ".json", ".jsonl", ".pyd", ".csv")
 
 
-def _runs_in_file(file: Path, source: str, split: str | None) -> list[LoggedRun]:
+def _runs_in_file(file: Path, source: str, split: str | None, given: Order = ()) -> list[LoggedRun]:
     text = read_text(file)
     try:
-        runs = [*pycil(text), *mammoth(text), *avalanche(text, split)]
+        runs = [*pycil(text), *mammoth(text), *avalanche(text, split, given)]
     except ValueError as error:
         kind = UnnamedStreams if isinstance(error, UnnamedStreams) else ValueError
         raise kind(f"{file} can't be read. {error}") from None
     return [replace(run, source=source) for run in runs]
 
 
-def _runs_in_folder(root: Path, metric: str | None, split: str | None) -> Iterator[LoggedRun]:
+def _runs_in_folder(root: Path, metric: str | None, split: str | None, given: Order) -> Iterator[LoggedRun]:
     files = sorted(file for file in root.rglob("*") if file.is_file())
     staged: dict[Path, dict[Path, list[Path]]] = defaultdict(dict)
     for file in files:
-        if folder := log_formats.stage_folder(file, root):
+        if folder := log_formats.stage_folder(file, root, given):
             staged[folder.parent].setdefault(folder, []).append(file)
     for parent, folders in staged.items():
         source = root.name if parent == root else str(parent.relative_to(root))
-        yield replace(log_formats.staged_run(folders, metric, split), source=source)
+        yield replace(log_formats.staged_run(folders, metric, split, given), source=source)
     logs = [file for file in files if file.suffix in _LOGS and not staged]
     read: set[Path] = set()  # the folders with a log that names its streams
     for file in sorted(logs, key=lambda file: file.suffix == ".csv"):
         try:
-            runs = _runs_in_file(file, str(file.relative_to(root)), split)
+            runs = _runs_in_file(file, str(file.relative_to(root)), split, given)
         except UnnamedStreams:
             if file.parent in read or ("csv" in file.parent.name.lower() and file.parents[1] in read):
                 continue
@@ -73,7 +73,7 @@ def _shown_order(run: LoggedRun) -> Order | None:
     return None
 
 
-def _ordered(run: LoggedRun, given: Order | None) -> LoggedRun:
+def _ordered(run: LoggedRun, given: Order) -> LoggedRun:
     "The run with its order, and with a stage for each task of it."
     scored = list(dict.fromkeys(name for stage in run.stages for name in stage))
     order = run.order or given or _shown_order(run)
@@ -188,11 +188,15 @@ def read_log(
         untrained model's scores are in `initial_<metric>`. A run that lacks a stage has no forgetting.
     """
     root = Path(path).expanduser()
-    given = None if order is None else tuple(map(str, order))
-    found = _runs_in_folder(root, metric, split) if root.is_dir() else _runs_in_file(root, root.name, split)
+    given = () if order is None else tuple(map(str, order))
+    found = (
+        _runs_in_folder(root, metric, split, given)
+        if root.is_dir()
+        else _runs_in_file(root, root.name, split, given)
+    )
     if not (runs := [_ordered(run, given) for run in _once_each(list(found))]):
         tools = "Avalanche, PyCIL, Mammoth, the Hugging Face Trainer or lm-eval"
-        raise ValueError(f"{path} holds no run of {tools}.")
+        raise ValueError(f"{path} holds no run of {tools}. For Avalanche's console output, pass order=.")
     if given and all(run.order != given for run in runs):
         raise ValueError(f"{path} states another order, {listing(runs[0].order or ())}. Leave out order=.")
     if other := next((run for run in runs if metric not in (None, run.metric)), None):

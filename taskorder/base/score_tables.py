@@ -183,7 +183,7 @@ def check_measured(table: pd.DataFrame) -> None:
 # %% ../../nbs/base/score_tables.ipynb #158eaeec
 def _doubt(table: pd.DataFrame, rows_are_named: bool, sign: int) -> str | None:
     "Why a square table with no padding may not be in training order."
-    if not sign or len(table) < 2 or _is_ours(table) or table.columns.name == "position":
+    if len(table) < 2 or _is_ours(table) or table.columns.name == "position":
         return None
     is_pivot = table.columns.name is not None and table.columns.is_monotonic_increasing
     if rows_are_named:
@@ -254,28 +254,55 @@ def _column_tasks(table: pd.DataFrame, order: Sequence[str]) -> list[str] | None
         return None
     return names if names[: len(order)] == list(order) or _padding_fits_names(table, names, order) else None
 
-# %% ../../nbs/base/score_tables.ipynb #b13d68e7
+# %% ../../nbs/base/score_tables.ipynb #bd43192b
 def _check_stages(table: pd.DataFrame, order: Sequence[str]) -> None:
     if len(table) != len(order):
         raise ValueError(f"The {_WHAT} has {len(table)} stages, but its order has {len(order)} tasks.")
 
 
-def _in_given_order(table: pd.DataFrame, order: list[str]) -> pd.DataFrame:
+def _tasks_of_numbered_rows(table: pd.DataFrame, order: list[str], sign: int) -> list[str]:
+    labels = [*map(str, table.index)]
+    if isinstance(table.index, pd.RangeIndex) or _holds_stages(table.index) or set(labels) != set(order):
+        return order
+    scores = sign * table[order].replace(0, np.nan)
+    reordered = scores.set_axis(labels).loc[order]
+    as_stages, as_tasks = ((np.diag(each) == scores.max()).sum() for each in (scores, reordered))
+    if as_stages == as_tasks and not np.array_equal(scores, reordered, equal_nan=True):
+        raise ValueError(
+            f"The rows {listing(labels)} could be the tasks of those numbers, or the stages. "
+            "Name their axis 'after' for tasks, or 'stage' for stages, as in table.rename_axis(index='after')."
+        )
+    return labels if as_tasks > as_stages else order
+
+
+def _in_given_order(table: pd.DataFrame, order: list[str], sign: int) -> pd.DataFrame:
     if not _one_each(named := _row_tasks(table, order)):
         _check_stages(table, order)
-        named = order
+        named = _tasks_of_numbered_rows(table, order, sign)
     watched = [name for name in table if name not in order]
     return table.set_axis(named).reindex(index=order, columns=[*order, *watched])
 
 # %% ../../nbs/base/score_tables.ipynb #3023c5f0
+def _may_be_pivot(table: pd.DataFrame, sign: int) -> bool:
+    if (
+        table.attrs.get("order", [])[: len(table)] == list(table.index)
+        or not table.columns.is_monotonic_increasing
+    ):
+        return False
+    cells = (sign or 1) * tables.float_table(table, _WHAT).to_numpy()[:, : len(table)]
+    return bool((cells <= cells.T)[np.tril_indices(len(table), -1)].any())
+
+
 def laid_out(values: Any, order: Iterable[Any] | None = None, sign: int = 0) -> tuple[pd.DataFrame, Any]:
     """A table of scores in training order, with never-trained tasks last, and the untrained model's row or None.
 
-    `sign` is the scores' direction, or 0 for a reader to whom the order makes no difference.
+    `sign` is the scores' direction, or 0 for a reader to whom the columns' order makes no difference.
     """
     tasks = [] if order is None else [*map(str, order)]
     table = _frame(values)
-    if _is_ours(table) and not tasks and table.notna().all(axis=None):
+    if (has_our_axes := _is_ours(table)) and not tasks and _may_be_pivot(table, sign):
+        table = table.rename_axis(columns="sorted")
+    elif has_our_axes and not tasks and table.notna().all(axis=None):
         return tables.float_table(table, _WHAT), None
     table = _scores_only(table, tasks)
     if names := _column_tasks(table, tasks):
@@ -286,10 +313,12 @@ def laid_out(values: Any, order: Iterable[Any] | None = None, sign: int = 0) -> 
         _check_stages(table, tasks)
         if table.shape[1] != len(tasks):
             raise ValueError(f"The {table.shape[1]} columns of scores don't name the tasks {listing(tasks)}.")
-    table = _in_given_order(table, tasks) if names else _in_own_order(table, sign)
+    table = _in_given_order(table, tasks, sign or 1) if names else _in_own_order(table, 0 if tasks else sign)
     untrained = untrained.reindex(columns=table.columns)
     if by_position:
         table = table.set_axis(tasks).set_axis(tasks, axis=1)
+    if has_our_axes:
+        table = table.rename_axis(index="after", columns="task")
     return table, untrained.iloc[0].set_axis(table.columns) if len(untrained) else None
 
 

@@ -116,7 +116,9 @@ def accuracy_table(
     "Each stage's scores, in training order, and then those of the `watched` tasks. A missing score is NaN."
     tasks = [*order, *watched]
     cells = [[stage.get(name, np.nan) for name in tasks] for stage in stages]
-    return pd.DataFrame(cells, index=pd.Index(order, name="after"), columns=pd.Index(tasks, name="task"))
+    table = pd.DataFrame(cells, index=pd.Index(order, name="after"), columns=pd.Index(tasks, name="task"))
+    table.attrs["order"] = list(order)  # which tells it from a pivot with the same axes
+    return table
 
 # %% ../../nbs/base/tables.ipynb #6d2ad8e6
 BUILT_IN_SCORES = {"accuracy": True, "f1": True, "rmse": False, "loss": False, "perplexity": False}

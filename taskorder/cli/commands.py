@@ -23,7 +23,7 @@ from ..base.display import Scale, arrows, decimals_for
 from ..base.labels import new_figure
 from ..base.score_tables import check_measured, laid_out
 from ..base.table_files import read_distances, read_square_table
-from ..base.tables import BUILT_IN_SCORES, score_name
+from ..base.tables import BUILT_IN_SCORES, accuracy_table, score_name
 
 Output = tuple[str, dict[str, Any]]
 
@@ -100,7 +100,9 @@ def run_metrics(options: Namespace) -> Output:
     if options.definition == "any_stage" and scale.sign < 0:
         check_measured(scores[trained])
     unit = _unit(scores[trained], options.table) if scale.name == "accuracy" else 1
-    table = scale.mark(scores[trained].set_axis(trained).rename_axis(index="after", columns="task") / unit)
+    table = scale.mark(
+        accuracy_table(list(trained), [row.to_dict() for _, row in (scores / unit).iterrows()])
+    )
     result: dict[str, Any] = {
         scale.average: to.average_accuracy(table),
         "forgetting": to.forgetting(table, definition=options.definition),

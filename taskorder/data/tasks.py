@@ -16,10 +16,11 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
+from torch.utils.data import Subset
 
 from ..base.arguments import listing
 from .batches import read_items
-from .classes import Numbers, label_numbers, matched
+from .classes import Numbers, all_labels, label_numbers, matched
 from .examples import Examples
 from .isolation import isolated
 
@@ -34,7 +35,8 @@ class Task:
             `Dataset` of such pairs or of dictionaries. Inputs may be a dictionary of arrays.
         val: The validation split, in either form. Trained models are scored on it. If both splits name
             their classes, as `ImageFolder` and `ClassLabel` do, it is served with the labels that `train` gives them.
-        classes: The classes that the task holds, by name or by id, if they are known.
+        classes: The classes that the task holds, by name or by id, if they are known. If its labels are 0, 1, ...,
+            list the names in that order.
 
     Example:
         >>> import numpy as np
@@ -74,9 +76,22 @@ class Task:
         return f"Task({self.name!r}, {self.n_train} train, {self.n_val} val)"
 
 # %% ../../nbs/data/tasks.ipynb #59e72e9e
+def _listed_numbers(task: Task) -> Numbers | None:
+    "The places in the task's or its Dataset's list of `classes`, if those are exactly its labels."
+    whole = task.train.dataset if isinstance(task.train, Subset) else task.train
+    names = task.classes or getattr(whole, "classes", None)
+    is_named = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
+    if not names or not is_named or getattr(whole, "target_transform", None):
+        return None
+    train = task_examples(task, "train")
+    labels = train.tensors[1].tolist() if train.tensors else all_labels(train.dataset, train.where)
+    are_places = all(isinstance(label, int) for label in labels) and set(labels) == set(range(len(names)))
+    return {name: place for place, name in enumerate(names)} if are_places else None
+
+
 def task_numbers(task: Task) -> Numbers | None:
     "The label of each of the task's classes, if they have names."
-    numbers = label_numbers(task.train) or task._numbers
+    numbers = label_numbers(task.train) or task._numbers or _listed_numbers(task)
     return numbers if numbers and len(set(numbers.values())) == len(numbers) else None
 
 

@@ -213,12 +213,12 @@ def _stops_early(result: Any, tasks: Order) -> bool:
     return is_table and len(rows) < len(tasks)
 
 
-def _run_stages(result: Any, tasks: Order) -> Stages:
+def _run_stages(result: Any, tasks: Order, sign: int) -> Stages:
     need = "a table of scores with a row for each stage and a column for each task, or a dictionary of final numbers"
     if result is None or isinstance(result, Mapping | pd.Series | float | int | str):
         return [*({} for _ in tasks[1:]), _numbers(result, need)]
     try:
-        return stages_of(result, tasks)
+        return stages_of(result, tasks, sign)
     except ValueError as error:
         raise ValueError(f"The trainer must return {need}. {error}") from None
 
@@ -238,7 +238,7 @@ class _Runner(_Stepper):
         if isinstance(result, Failure):
             raise StepFailed(f"{failed} {result}")
         try:
-            state.scores = _run_stages(result, grouped)
+            state.scores = _run_stages(result, grouped, self.external._scale.sign)
         except ValueError:
             if not _stops_early(result, grouped):
                 raise

@@ -302,15 +302,18 @@ def refuse_peeking(data: TaskData, state: State, task: str) -> None:
         )
 
 # %% ../../nbs/training/checks.ipynb #9ffd5b4f
-_TASK_ARGUMENT = re.compile(r"(task|domain|experience|head)s?(_?(id|idx|index|label|name|num|number|key)s?)?")
+_TASK_ARGUMENT = re.compile(
+    r"(t|task|domain|exp|experience|head)s?(_?(id|idx|index|label|name|num|number|key)s?)?"
+)
 
 
 def _refuse_task_id(model: nn.Module, inputs: object) -> None:
     given = set(inputs) if isinstance(inputs, dict) else set()
     if type(model).__module__.startswith("peft."):  # whose methods fail without task_ids if they need them
         given.add("task_ids")
-    for name in list(inspect.signature(model.forward).parameters)[1:]:
-        if _TASK_ARGUMENT.fullmatch(name) and name not in given:
+    for name, argument in list(inspect.signature(model.forward).parameters.items())[1:]:
+        is_id = _TASK_ARGUMENT.fullmatch(name) and not isinstance(argument.default, float | bool)
+        if is_id and name not in given:
             raise ValueError(
                 f"The model's forward takes a task id, {name!r}, but it is called with only the inputs, so every "
                 "task would get the default. Put the id among a dictionary of inputs, or use a model without that "

@@ -43,7 +43,7 @@ def own_model(model: Any) -> nn.Module:
         )
     copied = copy_module(built)
     if not all(parameter.is_leaf for parameter in copied.parameters()):
-        raise TypeError("A copy of a TorchScript module can't be trained. Give the module before torch.jit.")
+        raise TypeError("A copy of a TorchScript module can't be trained. Give it before torch.jit.script.")
     widen_half_precision(copied)
     return copied
 
@@ -125,6 +125,16 @@ def _check_head_is_used(data: TaskData, width: int) -> None:
             )
 
 
+def _spelt_alike(tasks: dict[str, Numbers]) -> dict[str, Numbers]:
+    "One spelling for the classes that differ only in case, unless they are letters or a task tells them apart."
+    if any(len({name.casefold() for name in numbers}) < len(numbers) for numbers in tasks.values()):
+        return tasks
+    words = {name.casefold(): name for name in sorted(set().union(*tasks.values())) if len(name) > 1}
+    return {
+        task: {words.get(name.casefold(), name): own[name] for name in own} for task, own in tasks.items()
+    }
+
+
 def _match_classes(learner: Learner, data: TaskData, state: State, width: int) -> None:
     named = {} if learner.resize_heads else _model_numbers(state.model, width)
     if state.heads:
@@ -134,6 +144,8 @@ def _match_classes(learner: Learner, data: TaskData, state: State, width: int) -
         return
     if not named:
         _check_head_is_used(data, width)
+    if len({name.casefold() for name in named}) == len(named):
+        data.numbers = _spelt_alike(data.numbers)
     if data.is_grouped and len(set().union(*data.numbers.values())) > width:
         return  # the head's outputs are places in the user's groups, and not classes
     # The trained tasks come first, so that watching a task changes no other's labels.
