@@ -9,7 +9,7 @@ import json
 import math
 import os
 import re
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -226,7 +226,7 @@ _STYLE = (
 Pictures = dict[str, Callable[[Any], object]]  # by description
 
 
-class Report(ABC):
+class Report:  # not an ABC, since a class's metaclass is part of the stored keys that mention it
     "What an `Audit` and a `Ranking` share."
 
     runs: pd.DataFrame

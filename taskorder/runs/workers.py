@@ -255,8 +255,9 @@ class _LocalWorkers(loky.ProcessPoolExecutor):
 
     def ready(self) -> int:
         "How many of the workers are alive, and as good as new ones."
-        is_good = self.surroundings == _surroundings() and not self._flags.broken
-        return len(self._processes) if is_good else 0
+        alive = [process.is_alive() for process in list(self._processes.values())]
+        is_good = all(alive) and not self._flags.broken and self.surroundings == _surroundings()
+        return len(alive) if is_good else 0
 
     def end(self) -> None:
         # loky's thread fails with a traceback if it is stopped before it has passed on a job.
