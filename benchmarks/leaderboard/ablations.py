@@ -17,7 +17,7 @@ from taskorder.planning import best_model, halving, planners, rehearsal, search
 
 from .command import code_digest, kept, parsed
 from .search_settings import SEARCH_SETTINGS, SEED
-from .settings import FIRST_REPORTED, RELU, SETTINGS, class_pairs
+from .settings import FIRST_REPORTED, SETTINGS
 
 Removal = Callable[[], AbstractContextManager]
 
@@ -41,9 +41,8 @@ class Ablation:
     tasks: Callable[..., Sequence[to.Task]]
     n_sets: int
     parts: dict[str, Removal]
-    search: dict[str, Any] = field(
-        default_factory=dict
-    )  # for `train_best`; without any, `choose_order` is used
+    # Options for `train_best`. Without any, `choose_order` is used.
+    search: dict[str, Any] = field(default_factory=dict)
 
 
 def like(name: str) -> tuple[to.Learner, Callable[..., Sequence[to.Task]]]:
@@ -60,14 +59,6 @@ ABLATIONS = {
             "faster BatchNorm": partial(
                 patch.object, rehearsal, "_faster_batchnorm", lambda *_: nullcontext()
             ),
-        },
-    ),
-    "plan-mnist-10": Ablation(
-        RELU,
-        partial(class_pairs, "mnist", 10),
-        10,
-        {
-            "survey": without_survey,
         },
     ),
     "plan-cnn-5": Ablation(*like("cnn-5"), 30, {"survey": without_survey}),
