@@ -27,6 +27,8 @@ import taskorder as to
 WORK = {"79eb5bb": stored_work, "687c094": later_work}
 HERE = Path(__file__).parent
 COMMITTED = HERE / "79eb5bb"
+# An editable install would give the release today's files for the modules that it has no file for.
+WITHOUT_THE_CHECKOUT = "import sys; sys.meta_path = [f for f in sys.meta_path if 'editable' not in repr(f)]"
 pytestmark = [pytest.mark.filterwarnings("error::UserWarning"), pytest.mark.xdist_group("release")]
 
 
@@ -46,6 +48,7 @@ def written_now(tmp_path_factory):
         code, folder = tmp_path_factory.mktemp("release"), tmp_path_factory.mktemp("written")
         with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
             files.extractall(code, filter="data")
+        (code / "sitecustomize.py").write_text(WITHOUT_THE_CHECKOUT)
         environment = os.environ | {"PYTHONPATH": str(code)}
         subprocess.run([sys.executable, WORK[release].__file__, folder], env=environment, check=True)
         return folder
