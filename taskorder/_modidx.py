@@ -145,6 +145,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                      'taskorder/auditing/layouts.py'),
                                             'taskorder.auditing.layouts._from_long': ( 'auditing/layouts.html#_from_long',
                                                                                        'taskorder/auditing/layouts.py'),
+                                            'taskorder.auditing.layouts._is_swept': ( 'auditing/layouts.html#_is_swept',
+                                                                                      'taskorder/auditing/layouts.py'),
                                             'taskorder.auditing.layouts._labels_orders': ( 'auditing/layouts.html#_labels_orders',
                                                                                            'taskorder/auditing/layouts.py'),
                                             'taskorder.auditing.layouts._long_stages': ( 'auditing/layouts.html#_long_stages',

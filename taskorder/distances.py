@@ -7,6 +7,7 @@ __all__ = ['Tasks', 'MEASURES', 'Measure', 'untrained_heads', 'centred_gram', 'm
            'task_distances']
 
 # %% ../nbs/distances/distances.ipynb #6202cddc
+import inspect
 import math
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
@@ -239,6 +240,10 @@ MEASURES = {kind.name: kind for kind in (_Curvature, _Transfer, _Cka, _Gradient,
 
 def measure_for(choice: str | Callable[[Task, Task], float], **options: Any) -> Measure:
     "The measure that a name or a function stands for."
+    if isinstance(choice, type) and issubclass(choice, Measure):
+        raise TypeError(
+            f"Put {choice.__name__} in MEASURES and pass its name, or pass a function of two tasks."
+        )
     if callable(choice):
         return _Own(function=choice)
     one_of("measure", choice, MEASURES)
@@ -339,7 +344,7 @@ def task_distances(
         tasks: The tasks. Their validation data is never read.
         measure: "curvature", "transfer", "cka", "gradient", "cosine", or a function of two tasks.
         seed: Fixes the models' training and the examples that are measured on.
-        **options: Those of `distance_tables`.
+        **options: Those of `distance_tables`. A function needs none of them.
 
     Returns:
         A table in which the row is the task to go from and the column the task to go to. Its diagonal is 0.
@@ -350,5 +355,6 @@ def task_distances(
         (3, 3)
     """
     if callable(measure):
+        inspect.signature(distance_tables).bind(learner, tasks, [], **options)  # refuses a misspelt option
         return measure_tables(None, tasks, [measure_for(measure)], seed, Resources())[0]
     return distance_tables(learner, tasks, [measure], seed=seed, **options)[measure]

@@ -207,3 +207,30 @@ def test_numbered_rows_may_be_tasks_or_stages(names, rows_are_tasks):
 
     runs = to.train_orders(to.External(run), names, [names[2:] + names[:2]], n_jobs=1)
     assert (runs.forgetting[0], runs.average_accuracy[0]) == approx((0.3, 0.7))
+
+
+def test_a_pivot_that_was_saved_as_a_file_needs_its_order(tmp_path, capsys):
+    pivoted(CELLS).to_csv(file := tmp_path / "scores.csv")
+    saved = pd.read_csv(file, index_col=0)
+    with pytest.raises(ValueError, match="order="):
+        to.forgetting(saved)
+    assert to.forgetting(saved, order=ORDER) == approx(0.3)
+    assert main(["metrics", str(file)]) != 0 and "--order" in capsys.readouterr().err
+    assert to.forgetting(pd.DataFrame(CELLS, [*"abc"], [*"abc"])) == approx(0.3)
+
+
+def test_a_swept_column_of_any_name_tells_learners_apart():
+    rows = [
+        {
+            "order": order,
+            "rank (r)": rank,
+            "repeat": repeat,
+            "forgetting": rank / 20 + repeat / 90 + len(order) / 99,
+        }
+        for order in ("a > b", "b -> a")
+        for rank in (4, 8)
+        for repeat in range(3)
+    ]
+    audits = to.audit_runs(pd.DataFrame(rows).drop(columns="repeat")).audits
+    assert {name: len(audit.runs) for name, audit in audits.items()} == {"rank (r)=4": 6, "rank (r)=8": 6}
+    assert len(to.audit_runs(pd.DataFrame(rows[:3] + rows[6:9])).runs) == 6

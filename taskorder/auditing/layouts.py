@@ -124,11 +124,21 @@ def _follows(table: pd.DataFrame, name: Any, key: str) -> bool:
     return key in table and table[name].map(str).groupby(table[key].map(str)).nunique().max() <= 1
 
 
+def _is_swept(table: pd.DataFrame, name: Any) -> bool:
+    "Whether every order has the same several runs at each value, in a table with no seeds to show the repeats."
+    is_score = name in {*BUILT_IN_SCORES, *_USUAL_SCORES} or str(name).startswith("average_")
+    if is_score or name in OTHER_NAMES or {"seed", "stage", "task"} & set(table):
+        return False
+    counts = pd.crosstab(table["order"].map(str), table[name].map(str)).to_numpy()
+    return bool(counts.size and counts.min() == counts.max() > 1)
+
+
 def _with_settings(table: pd.DataFrame) -> pd.DataFrame:
     orders = str(table["order"].map(str).unique().tolist())  # a task's own column holds scores
     prefix = r"(?:(?:config|h?params?|args)[./_:])?"  # as experiment trackers export them
-    names = [name for name in table if re.fullmatch(rf"{prefix}(?:{SETTING})", plain(name))]
-    names = [name for name in names if not re.search(rf"\b{name}\b", orders)]
+    pattern = re.compile(rf"{prefix}(?:{SETTING})")
+    names = [name for name in table if pattern.fullmatch(plain(name)) or _is_swept(table, name)]
+    names = [name for name in names if not re.search(rf"\b{re.escape(str(name))}\b", orders)]
     names = [name for name in names if 1 < table[name].map(str).nunique() <= len(table) / 2]
     for key in ("learner", "stage", "task"):
         names = [name for name in names if not _follows(table, name, key)]

@@ -34,7 +34,7 @@ def positive_number(name: str, value: Any, *, allow_zero: bool = False) -> float
 def one_of(name: str, value: Any, choices: Collection[Any]) -> None:
     "Refuse a `value` that is not among `choices`, and list them."
     if value not in list(choices):
-        raise ValueError(f"Unknown {name} {value!r}. Use one of: {listing(choices)}.")
+        raise ValueError(f"Unknown {name} {value!r}. Use one of: {listing(choices, most=20)}.")
 
 
 def listing(items: Collection[Any], most: int = 12) -> str:

@@ -186,9 +186,12 @@ def _doubt(table: pd.DataFrame, rows_are_named: bool, sign: int) -> str | None:
     if len(table) < 2 or _is_ours(table) or table.columns.name == "position":
         return None
     is_pivot = table.columns.name is not None and table.columns.is_monotonic_increasing
+    merits = sign * table.to_numpy()
     if rows_are_named:
+        is_sorted = [*map(str, table.index)] == [*map(str, table.columns)] == sorted(map(str, table.columns))
+        is_pivot |= is_sorted and np.triu(merits - merits.T).max() > np.ptp(merits) / 3
         return "Its tasks are sorted by name, as a pivot leaves them." if is_pivot else None
-    gains = np.nan_to_num(sign * np.diff(table.to_numpy(), axis=0))
+    gains = np.nan_to_num(np.diff(merits, axis=0))
     risers = gains.argmax(axis=1)  # the task that gains most at each stage after the first
     is_elsewhere = (gains.max(axis=1) > 0) & (gains.diagonal(1) < gains.max(axis=1) / 2)
     if is_elsewhere.any() and (is_pivot or len(set(risers)) == len(risers)):

@@ -58,7 +58,7 @@ def _scheduled(plan: Plan, n_steps: int, schedule: Callable[[float], float], opt
 def diverged(task: str, step: int) -> FloatingPointError:
     return FloatingPointError(
         f"Training diverged on task {task!r} at step {step}: the loss or the model's output turned NaN or infinite. "
-        "Lower lr, or scale the inputs down."
+        "Lower lr, scale the inputs down, or weaken the method's penalty if there is one."
     )
 
 
