@@ -240,7 +240,7 @@ MEASURES = {kind.name: kind for kind in (_Curvature, _Transfer, _Cka, _Gradient,
 
 def measure_for(choice: str | Callable[[Task, Task], float], **options: Any) -> Measure:
     "The measure that a name or a function stands for."
-    if isinstance(choice, type) and issubclass(choice, Measure):
+    if isinstance(choice, type):
         raise TypeError(
             f"Put {choice.__name__} in MEASURES and pass its name, or pass a function of two tasks."
         )
