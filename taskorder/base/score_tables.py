@@ -189,7 +189,8 @@ def _doubt(table: pd.DataFrame, rows_are_named: bool, sign: int) -> str | None:
     merits = sign * table.to_numpy()
     if rows_are_named:
         is_sorted = [*map(str, table.index)] == [*map(str, table.columns)] == sorted(map(str, table.columns))
-        is_pivot |= is_sorted and np.triu(merits - merits.T).max() > np.ptp(merits) / 3
+        has_learned = merits.diagonal().mean() > merits.mean()  # or the scores say nothing of the order
+        is_pivot |= is_sorted and has_learned and np.triu(merits - merits.T).max() > np.ptp(merits) / 3
         return "Its tasks are sorted by name, as a pivot leaves them." if is_pivot else None
     gains = np.nan_to_num(np.diff(merits, axis=0))
     risers = gains.argmax(axis=1)  # the task that gains most at each stage after the first
