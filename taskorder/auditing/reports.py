@@ -136,7 +136,9 @@ def _final_scores(runs: pd.DataFrame) -> pd.DataFrame:
         (order, task, position, score)
         for order, table in zip(pd.factorize(runs["order"])[0], tables, strict=False)
         if isinstance(table, pd.DataFrame)
-        for position, (task, score) in enumerate(table.iloc[-1][: len(table)].items(), start=1)
+        for position, task, score in zip(
+            range(1, len(table) + 1), table.columns, table.values[-1], strict=False
+        )
     ]
     finals = pd.DataFrame(rows, columns=["order", "task", "position", "score"]).astype({"score": float})
     return finals.groupby(["order", "task", "position"], as_index=False).mean()

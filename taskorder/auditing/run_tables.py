@@ -21,17 +21,19 @@ from .layouts import Columns, found
 from .reports import Audit
 from ..base.arguments import listing, one_of
 from ..base.display import Order, Scale, arrows, order_reader
+from ..base.table_files import is_text, per_value
 from ..base.tables import averaged_names, runs_scale, scale_named, score_columns, score_name
 from ..rankings import Ranking
 
 # %% ../../nbs/auditing/run_tables.ipynb #e0f6c1c8
 def _without_repeats(table: pd.DataFrame) -> pd.DataFrame:
     "The table without its repeated headings, and without copies of rows that say which run they are."
-    table = table[~table["order"].map(str).isin(table.attrs.get("headings", []))]
+    table = table[~per_value(table["order"]).isin(table.attrs.get("headings", []))]
     if {"seed", "count", "stage"} & set(table):
         cells = table.drop(columns=["", "Unnamed: 0", "source"], errors="ignore")
-        texts = cells.map(lambda cell: cell.values.tobytes() if isinstance(cell, pd.DataFrame) else str(cell))
-        table = table[~texts.duplicated()]
+        mixed = cells[[name for name in cells if cells[name].dtype == object and not is_text(cells[name])]]
+        texts = mixed.map(lambda cell: cell.values.tobytes() if isinstance(cell, pd.DataFrame) else str(cell))
+        table = table[~cells.assign(**texts).duplicated()]
     return table.reset_index(drop=True)
 
 
@@ -39,7 +41,7 @@ def _check_labels(table: pd.DataFrame) -> pd.DataFrame:
     if table.empty:
         raise ValueError(f"The table has no runs. {found(table)}")
     for name, cells in table.filter(["order", "seed", "learner"]).items():
-        is_blank = cells.isna() | (cells.map(str) == "")
+        is_blank = cells.isna() | cells.isin([""])
         if name == "seed" and is_blank.all():
             table = table.drop(columns="seed")
         elif is_blank.any():
@@ -165,10 +167,11 @@ def audit_runs(
     columns = columns or {}
     table = runs if isinstance(runs, pd.DataFrame) else layouts.read_table(runs, columns)
     table = _check_labels(_without_repeats(layouts.renamed(layouts.picked(table, where or {}), columns)))
-    read = _reader(table["order"])
-    table, saved = _saved_choices(table.assign(order=pd.Series([*map(read, table["order"])], dtype=object)))
-    _warn_of_twins((task for each in table["order"] for task in each), "names in the orders")
-    _warn_of_twins(map(str, table.get("learner", ())), "learners")
+    distinct = table["order"][~per_value(table["order"]).duplicated()]
+    read = _reader(distinct)
+    table, saved = _saved_choices(table.assign(order=per_value(table["order"], read)))
+    _warn_of_twins((task for each in distinct for task in read(each)), "names in the orders")
+    _warn_of_twins(per_value(table["learner"]) if "learner" in table else [], "learners")
     mapped = {theirs: ours for ours, theirs in columns.items() if isinstance(theirs, str)}
     metric = mapped.get(metric or "", metric)
     table, metric = layouts.one_row_a_run(table, metric, higher_is_better, count, ddof)

@@ -141,7 +141,8 @@ def on_watched(runs: pd.DataFrame) -> Iterator[str]:
     score = score_name(runs) or "accuracy"
     rows = []
     for table, initial in runs.reindex(columns=[score, f"initial_{score}"]).to_numpy():
-        for task in table.columns[len(table) :] if isinstance(table, pd.DataFrame) else []:
+        has_watched = isinstance(table, pd.DataFrame) and table.shape[1] > len(table)
+        for task in table.columns[len(table) :] if has_watched else []:
             untrained = initial.get(task, math.nan) if isinstance(initial, pd.Series) else math.nan
             rows.append((task, untrained, table[task].iloc[0], table[task].iloc[-1]))
     starts = ["before training", "after the first task"]

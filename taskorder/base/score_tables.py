@@ -8,6 +8,7 @@ __all__ = ['tasks_named', 'label_number', 'check_measured', 'laid_out', 'score_t
 # %% ../../nbs/base/score_tables.ipynb #3cd147ad
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ _WHAT = "table of scores"
 _NAME_AXES = "name the tasks on both axes in training order, and the axes 'after' and 'task'"
 
 # %% ../../nbs/base/score_tables.ipynb #cc5e1443
+@lru_cache(4096, typed=True)
 def _words(label: Any) -> list[str]:
     words = re.findall(r"\d+|[^\W\d_]+", str(label).casefold())
     return [str(int(word)) if word.isdecimal() else word for word in words]
@@ -27,7 +29,8 @@ def _words(label: Any) -> list[str]:
 
 def _new_task(label: Any, by_phrase: Mapping[str, Any], earlier: Sequence[Any]) -> Any:
     "The one task, not among the `earlier` ones, whose phrase the label holds."
-    held = [phrase for phrase in by_phrase if f" {phrase} " in f" {' '.join(_words(label))} "]
+    text = f" {' '.join(_words(label))} "
+    held = [phrase for phrase in by_phrase if f" {phrase} " in text]
     whole = [phrase for phrase in held if sum(f" {phrase} " in f" {other} " for other in held) == 1]
     new = [by_phrase[phrase] for phrase in whole if by_phrase[phrase] not in earlier]
     return new[0] if len(new) == 1 else None
@@ -48,6 +51,7 @@ def tasks_named(labels: Iterable[Any], tasks: Sequence[Any]) -> list[Any]:
     return named
 
 # %% ../../nbs/base/score_tables.ipynb #4bab2466
+@lru_cache(4096, typed=True)
 def label_number(label: Any) -> int | None:
     "The one whole number in a label such as `stage 2`."
     numbers = re.findall(r"^-\d+$|\d+", str(label).removesuffix(".0"))

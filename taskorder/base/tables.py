@@ -11,6 +11,7 @@ __all__ = ['NOTES', 'STAGE_AXES', 'BUILT_IN_SCORES', 'as_frame', 'float_table', 
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -110,13 +111,19 @@ def named_distances(values: Any, names: Sequence[str]) -> pd.DataFrame:
     return pd.DataFrame(cells, index=pd.Index(names, name="from"), columns=pd.Index(names, name="to"))
 
 
+@lru_cache
+def _axes(tasks: tuple[str, ...], n_stages: int) -> tuple[pd.Index, pd.Index]:
+    columns = pd.Index(tasks, name="task")  # which takes longer than all the rest of a small table
+    return columns[:n_stages].rename("after"), columns
+
+
 def accuracy_table(
     order: Sequence[str], stages: Sequence[Mapping[str, float]], watched: Sequence[str] = ()
 ) -> pd.DataFrame:
     "Each stage's scores, in training order, and then those of the `watched` tasks. A missing score is NaN."
-    tasks = [*order, *watched]
-    cells = [[stage.get(name, np.nan) for name in tasks] for stage in stages]
-    table = pd.DataFrame(cells, index=pd.Index(order, name="after"), columns=pd.Index(tasks, name="task"))
+    tasks = (*order, *watched)
+    cells = np.array([[stage.get(name, np.nan) for name in tasks] for stage in stages], dtype=float)
+    table = pd.DataFrame(cells, *(axis.view() for axis in _axes(tasks, len(order))), copy=False)
     table.attrs["order"] = list(order)  # which tells it from a pivot with the same axes
     return table
 
@@ -143,10 +150,13 @@ def only_scale(scales: Iterable[Scale]) -> Scale | None:
 
 def _carried_scale(runs: pd.DataFrame) -> Scale | None:
     "The scale that the table carries, or that its runs' own tables do."
-    tables = [(name, table) for name in averaged_names(runs) for table in runs.get(name, [])]
-    tables += [(name, runs) for name in averaged_names(runs) if "metric" in runs.attrs]
-    scales = [(name, Scale.of(table)) for name, table in tables if isinstance(table, pd.DataFrame)]
-    return only_scale(scale for name, scale in scales if scale.name == name)
+    scales = [Scale.of(runs)] if "metric" in runs.attrs else []
+    names = averaged_names(runs)
+    for name in names:
+        tables = [table for table in runs.get(name, []) if isinstance(table, pd.DataFrame)]
+        distinct = {(each.attrs.get("metric"), each.attrs.get("higher_is_better")): each for each in tables}
+        scales += [scale for scale in map(Scale.of, distinct.values()) if scale.name == name]
+    return only_scale(scale for scale in scales if scale.name in names)
 
 # %% ../../nbs/base/tables.ipynb #ab59c4a3
 def score_name(runs: pd.DataFrame) -> str | None:
