@@ -18,10 +18,10 @@ import pandas as pd
 from .auditing import wording
 from .auditing.anova import ALPHA, Design, additive_fit, design_of, group_means, has_failed
 from .auditing.claims import Lead, lead_of, more_for_lead
-from .auditing.failures import failures_of
-from .auditing.presentation import Pictures, Report, draw_learners, latex_table, percent, shown
 from .auditing.reports import Audit
+from .auditing.wording import Pictures, Report, failures_of, latex_table, percent, shown
 from .base.display import Order, Scale, decimals_for, written_orders
+from .base.labels import Lettering, task_colours, write
 from .base.tables import only_scale, runs_scale, score_name
 
 if TYPE_CHECKING:
@@ -318,7 +318,18 @@ class Ranking(_Tables):
         Returns:
             The axes.
         """
-        return draw_learners(ax, self.by_order, bool(self._common), wording.label_of(self._scale))
+        names = Lettering(self.by_order.columns, width=30)
+        ax = names.axes(ax, max(6, 4.2 + names.legend_inches), 3.6)
+        means = self.by_order.iloc[self.by_order.mean(axis=1).to_numpy().argsort()]
+        style = "o" if not self._common else "o-" if len(means) <= 40 else "-"
+        colours = task_colours(means.columns)
+        places = range(1, len(means) + 1)
+        lines = [ax.plot(places, means[name], style, color=colours[str(name)])[0] for name in means]
+        names.legend(ax, lines, means.columns, "learner")
+        names.key(ax)
+        write(ax.yaxis.label, wording.label_of(self._scale))
+        ax.set(xlabel="orders, sorted by the mean over learners", xticks=[])
+        return ax
 
     def _pictures(self) -> Pictures:
         return {"Each learner across the orders": self.plot}

@@ -1,6 +1,7 @@
 """Tables of scores in other layouts. Each holds a run that forgets 0.3 and ends with an average of 0.7."""
 
 import json
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
@@ -234,3 +235,47 @@ def test_a_swept_column_of_any_name_tells_learners_apart():
     audits = to.audit_runs(pd.DataFrame(rows).drop(columns="repeat")).audits
     assert {name: len(audit.runs) for name, audit in audits.items()} == {"rank (r)=4": 6, "rank (r)=8": 6}
     assert len(to.audit_runs(pd.DataFrame(rows[:3] + rows[6:9])).runs) == 6
+
+
+@pytest.mark.parametrize("unit", [1, 100])
+def test_percentages_give_fractions_and_other_scores_keep_their_units(unit, metrics):
+    result = metrics((unit * AFTER.replace(0.25, 0.004)).assign(mmlu=0.4))
+    assert (result["forgetting"], result["average_accuracy"]) == approx((0.3, 0.7))
+    assert result["watched"]["ads"] == {"mmlu": 0.4}
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        (AFTER * [100, 1, 100], "column 'news' may hold fractions"),
+        (AFTER.mul([100, 100, 1], axis=0), "row 'ads' may hold fractions"),
+        (AFTER.replace(0.9, 1.0000001), "up to 1.0000001"),
+        (4 - 3 * AFTER, "--metric"),
+    ],
+    ids=["a task in fractions", "a stage in fractions", "rounding", "losses"],
+)
+def test_values_that_may_not_be_percentages_are_refused(table, cause, metrics):
+    assert cause in metrics(table)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("title", ["", "Results of May\n"])
+def test_a_long_file_gives_each_run_its_own_metrics(encoding, title, tmp_path):
+    rng = np.random.default_rng(0)
+    runs = {
+        (order, seed): rng.random((3, 3)) for order in permutations(["café", "b", "c"]) for seed in (0, 1)
+    }
+    rows = [
+        (" > ".join(order), seed, stage + 1, order[task], score)
+        for (order, seed), cells in runs.items()
+        for (stage, task), score in np.ndenumerate(cells)
+    ]
+    table = pd.DataFrame(rows, columns=["order", "seed", "stage", "task", "accuracy"])
+    text = title + table.sample(frac=1, random_state=0).to_csv(index=False)
+    (file := tmp_path / "runs.csv").write_text(text, encoding)
+    read = to.audit_runs(file).runs
+    assert len(read) == len(runs)
+    for run in read.itertuples():
+        cells = runs[run.order, int(run.seed)]
+        falls = cells[:2, 0].max() - cells[2, 0], cells[1, 1] - cells[2, 1]
+        assert np.array_equal(run.accuracy, cells) and run.forgetting == approx(np.mean(falls))

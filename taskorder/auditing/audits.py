@@ -7,16 +7,14 @@ __all__ = ['AnyLearner', 'audit']
 
 # %% ../../nbs/auditing/audits.ipynb #b6360dda
 import math
-import os
 import tempfile
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, overload
 
 import pandas as pd
 
-from .failures import with_failures
 from .reports import Audit
-from .run_tables import tested_scale
+from .run_tables import tested_scale, with_failures
 from ..base.arguments import one_of, whole_number
 from ..base.display import Order, Scale, written_orders
 from ..base.tables import only_scale
@@ -43,12 +41,6 @@ def _sample_orders(names: list[str], count: int, own: tuple[str, ...] | None, se
 AnyLearner = Learner | External
 
 
-def _check_metric(learner: AnyLearner, metric: str | None) -> None:
-    if isinstance(learner, Learner) and metric is not None:
-        scale = scale_of(learner)
-        one_of("metric", metric, ["forgetting", "average", scale.name, scale.average])
-
-
 def _check_learners(learners: Collection[AnyLearner], tasks: list[Any], seed: int, store: Any) -> None:
     if len(learners) < 2:
         raise ValueError("A ranking needs at least two learners. For one, pass it without a dictionary.")
@@ -70,10 +62,9 @@ def _tested_or_saved(runs: pd.DataFrame, metric: str | None, higher_is_better: b
     try:
         return tested_scale(runs, metric, higher_is_better)
     except ValueError as error:
-        descriptor, path = tempfile.mkstemp(".csv", "taskorder-runs-")
-        os.close(descriptor)
-        runs.assign(order=written_orders(runs["order"])).to_csv(path, index=False)
-        raise ValueError(f"{error} The runs are saved in {path}, for audit_runs.") from None
+        with tempfile.NamedTemporaryFile(prefix="taskorder-runs-", suffix=".csv", delete=False) as file:
+            runs.assign(order=written_orders(runs["order"])).to_csv(file, index=False)
+        raise ValueError(f"{error} The runs are saved in {file.name}, for audit_runs.") from None
 
 
 def _audited(
@@ -145,7 +136,8 @@ def audit(
     first_seed = int(derive_rng(seed, "audit seeds").integers(2**30))
     seeds = list(range(first_seed, first_seed + whole_number("n_seeds", n_seeds, 2)))
     for one in learners.values():
-        _check_metric(one, metric)
+        if isinstance(one, Learner) and metric is not None:
+            one_of("metric", metric, ["forgetting", "average", scale_of(one).name, scale_of(one).average])
     if isinstance(learner, Mapping):
         _check_learners(learners.values(), list(named.values()), seeds[0], options.get("store"))
     fixed: dict[str, Any] = {"seeds": seeds, "score_untrained": score_untrained}

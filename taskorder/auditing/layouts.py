@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Columns', 'OTHER_NAMES', 'SETTING', 'Cell', 'WithMetric', 'plain', 'found', 'column_of', 'read_table', 'numbers',
-           'is_numeric', 'picked', 'learner_name', 'renamed', 'only_score', 'one_row_a_run']
+           'is_numeric', 'picked', 'learner_name', 'renamed', 'is_unfinished', 'only_score', 'one_row_a_run']
 
 # %% ../../nbs/auditing/layouts.ipynb #033fe93f
 import json
@@ -19,7 +19,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .failures import is_unfinished
 from ..base.arguments import listing, one_of, whole_number
 from ..base.display import Order, Scale, arrows
 from ..base.score_tables import label_number, score_table, tasks_named
@@ -152,12 +151,6 @@ def _labels_orders(table: pd.DataFrame, name: Any) -> bool:
     counts = pd.crosstab(table["order"].map(str), table["seed"].map(str))
     return bool((counts == 1).all(axis=None)) and counts.shape[1] > 1
 
-
-def _usual_name(heading: Any) -> str:
-    "The name of the user's own metric keeps its spelling."
-    is_known = plain(heading) in {*OTHER_NAMES, *BUILT_IN_SCORES, *_USUAL_SCORES, "higher_is_better"}
-    return plain(heading) if is_known else str(heading)
-
 # %% ../../nbs/auditing/layouts.ipynb #8f4d5d32
 def renamed(table: pd.DataFrame, columns: Columns) -> pd.DataFrame:
     "The table with the audit's names. Several columns may be joined into one, such as the learner."
@@ -170,7 +163,10 @@ def renamed(table: pd.DataFrame, columns: Columns) -> pd.DataFrame:
         names = [column_of(table, name, ours) for name in ([theirs] if isinstance(theirs, str) else theirs)]
         mapped[ours] = table[names[0]] if len(names) == 1 else table[names].map(str).agg(" / ".join, axis=1)
         used += names
-    table = table.drop(columns=used).rename(columns=_usual_name)
+    known = {*OTHER_NAMES, *BUILT_IN_SCORES, *_USUAL_SCORES, "higher_is_better"}  # others keep their spelling
+    table = table.drop(columns=used).rename(
+        columns=lambda name: plain(name) if plain(name) in known else str(name)
+    )
     table = table.loc[:, ~table.columns.duplicated()].assign(**mapped)
     for ours, others in OTHER_NAMES.items():
         matches = [column for other in others for column in table if plain(column) == other]
@@ -374,6 +370,13 @@ def _as_means(table: pd.DataFrame, metric: str | None, count: int | None, ddof: 
     return _with_sample_deviations(table, metrics, ddof), names.get(metric or "", metric)
 
 # %% ../../nbs/auditing/layouts.ipynb #b109f4ce
+def is_unfinished(orders: pd.Series) -> pd.Series:
+    "Which orders lack some of the tasks or classes, where another order has them all."
+    sets = [set("+".join(order).split("+")) for order in orders]
+    is_short = pd.Series([*map(len, sets)], orders.index) < len(set().union(*sets))
+    return is_short & (orders.map(len) < max(map(len, orders))) & (not is_short.all())
+
+
 def only_score(table: pd.DataFrame) -> str:
     names = [name for name in table if name and name not in [*OTHER_NAMES, "higher_is_better"]]
     if len(scores := [name for name in names if not name.endswith("_sd") and is_numeric(table, name)]) != 1:

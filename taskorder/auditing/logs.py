@@ -108,12 +108,6 @@ def _once_each(runs: list[LoggedRun]) -> list[LoggedRun]:
     kept = set().union(*by_scores.values())
     return [run for run in runs if run in kept]
 
-
-def _without_restarted(table: pd.DataFrame) -> pd.DataFrame:
-    "The table without each unfinished run whose seed, order and learner a later row has too."
-    is_restarted = table.duplicated(["order", "seed", "learner"], keep="last") & table["seed"].notna()
-    return table[~(is_restarted & table.filter(like="average_").isna().all(axis=1))].reset_index(drop=True)
-
 # %% ../../nbs/auditing/logs.ipynb #a6caab71
 _REPEATS = r"(seeds?|runs?|trial|rep|repeat|order|perm|version|job|slurm)[-_= ]?(\d+|[a-z])?"
 
@@ -159,7 +153,9 @@ def _table(runs: list[LoggedRun], higher_is_better: bool | None) -> pd.DataFrame
         origin = {"learner": learner, "source": run.source}
         rows.append({"order": tasks, "seed": run.seed} | scores | origin | last)
         scales.append(scale)
-    table = _without_restarted(pd.DataFrame(rows))
+    table = pd.DataFrame(rows)
+    is_restarted = table.duplicated(["order", "seed", "learner"], keep="last") & table["seed"].notna()
+    table = table[~(is_restarted & table.filter(like="average_").isna().all(axis=1))].reset_index(drop=True)
     return (only_scale(scales) or scale).mark(table if any(learners) else table.drop(columns="learner"))
 
 # %% ../../nbs/auditing/logs.ipynb #bc41d28e

@@ -8,17 +8,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from . import anova, claims, presentation, wording
-from .anova import ALPHA, Design, design_of, has_failed
-from .failures import failures_of
-from .presentation import Pictures, Report, latex_table, percent, shown
-from ..base.display import Order, Scale, arrows, decimals_for
-from ..base.labels import write
+from . import anova, claims, wording
+from .anova import ALPHA, Design, design_of, has_failed, has_means
+from .wording import Pictures, Report, failures_of, shown
+from ..base.display import Order, Scale, arrows, decimals_for, is_right_to_left
+from ..base.labels import PALETTE, PATH_COLOURS, Lettering, columns_of, drawable, faint, ink, write
 from ..base.tables import runs_scale, score_columns, score_name
 
 if TYPE_CHECKING:
@@ -189,9 +188,174 @@ class _Statistics(_Orders):
             table.loc[label] = claims.share_beaten(self._design, row, self._scale.sign)
         return table
 
+# %% ../../nbs/auditing/reports.ipynb #b198545b
+_MOST_LABELLED = 30  # orders
+_WIDEST = 60  # letters in an order's label
+
+
+def _order_lettering(orders: pd.Series) -> Lettering:
+    "The labels of the tasks. There are none if the orders are too many or too long to write out."
+    names = [name for order in orders for name in order] if len(orders) <= _MOST_LABELLED else []
+    lines = [arrows(order) for order in orders if names]
+    if all(columns_of(drawable(line)) <= _WIDEST and not is_right_to_left(line) for line in lines):
+        return Lettering(names, width=_WIDEST)
+    fits = len(arrows("A" * max(map(len, orders)))) <= _WIDEST
+    return Lettering(names if fits else [], letters=True)
+
+# %% ../../nbs/auditing/reports.ipynb #69f09c59
+def _draw_orders(ax: Any, orders: pd.DataFrame, runs: pd.DataFrame, metric: str, own: Order | None) -> Axes:
+    names = _order_lettering(orders["order"])
+    ax = names.axes(ax, 7, 1.3 + 0.25 * min(len(orders), _MOST_LABELLED))
+    ranks = {order: rank for rank, order in enumerate(orders["order"], start=1)}
+    rows = list(ranks.values())
+    for row, count in enumerate(orders.get("failed", []), start=1):
+        if count:
+            ax.text(1.01, row, f"{count} failed", transform=ax.get_yaxis_transform(), va="center", size=8)
+    places = runs[metric], runs["order"].map(ranks.get)
+    grey = PATH_COLOURS["random"]
+    if has_means(runs, metric):
+        ax.errorbar(*places, xerr=runs[f"{metric}_sd"], fmt="none", color=grey, linewidth=1, label="± SD")
+    else:
+        ax.plot(*places, ".", color=grey, alpha=faint(0.6), label="one seed")
+    ax.plot(orders[metric], rows, "|", color=ink(), markersize=11 if len(rows) <= 40 else 4, label="mean")
+    if own is not None:
+        edges = ranks[own] - 0.45, ranks[own] + 0.45
+        ax.axhspan(*edges, color=PALETTE[2], alpha=faint(0.2), linewidth=0, label="your order")
+    if names.longest:
+        labels = [arrows(names[name] for name in order) for order in ranks]
+        for tick, label in zip(ax.set_yticks(rows, labels, fontsize=8), labels, strict=True):
+            write(tick.label1, label)
+        names.key(ax)
+    ax.set(ylabel="order", ylim=(len(rows) + 0.6, 0.4))
+    ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
+    return ax
+
+# %% ../../nbs/auditing/reports.ipynb #20bdf169
+class _Pictures(_Statistics):
+    @property
+    def _label(self) -> str:
+        name = score_name(self.runs)
+        has_units = self.metric == "forgetting" and name not in (None, "accuracy")
+        return f"forgetting, in {name}" if has_units else wording.label_of(self._scale)
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw each order's runs and their mean, best first.
+
+        Args:
+            ax: The axes to draw on. By default, a new figure is made.
+
+        Returns:
+            The axes.
+        """
+        ax = _draw_orders(ax, self.orders, self._finished, self.metric, self.order)
+        write(ax.xaxis.label, self._label)
+        return ax
+
+    def plot_positions(self, ax: Axes | None = None) -> Axes:
+        """Draw `task_positions` on `ax`, with the share that each position explains above it.
+
+        Args:
+            ax: The axes to draw on. By default, a new figure is made.
+        """
+        if (table := self.task_positions).empty:
+            need = "two or more orders that list the same tasks"
+            raise ValueError(f"Positions need {need}, and not labels such as 'easy first'.")
+        names = Lettering(table.index)
+        width = min(3.2 + 0.6 * len(table), 14) + 0.08 * max(0, names.longest - 4)
+        ax = names.axes(ax, width, min(1.8 + 0.42 * len(table), 10))
+        limit = float(np.nanmax(np.abs(table))) or 1
+        colours = "RdBu" if self._scale.sign > 0 else "RdBu_r"
+        image = ax.imshow(table, cmap=colours, vmin=-limit, vmax=limit, aspect="auto")
+        names.ticks(ax.yaxis, table.index)
+        names.key(ax)
+        ax.set_xticks(range(len(table)), table.columns)
+        ax.set(xlabel="position", ylabel="task", facecolor="0.6")
+        top = ax.secondary_xaxis("top", xlabel="share of the variation between orders")
+        top.set_ticks(range(len(table)), [f"{share:.0%}" for share in self.positions], fontsize=9)
+        write(ax.figure.colorbar(image, ax=ax).ax.yaxis.label, f"{self._label}\nless the mean order's")
+        return ax
+
+    def _pictures(self) -> Pictures:
+        pictures: Pictures = {"The metric by order": self.plot}
+        if len(self._finished) and len(self.positions):
+            pictures["The metric by task and position"] = self.plot_positions
+        return pictures
+
+# %% ../../nbs/auditing/reports.ipynb #a82e0154
+def _sentences(audit: Audit) -> Iterator[str]:
+    design = audit._design
+    form = f".{audit._decimals}f"
+    if design.is_testable:
+        yield wording.effect_of_order(design, audit.variance.iloc[0], form, audit.best_lead, audit.more_runs)
+    else:
+        yield wording.description(design, audit.metric, form)
+    if len(audit.failures):
+        yield wording.where_it_failed(audit.runs, audit.failures)
+        yield "The numbers are of the runs that finished, and orders that fail rank last."
+    if audit.order in set(audit.failures["order"]):
+        yield "Your order is one that failed, so it isn't compared with the others."
+    yield from wording.on_positions(design, audit.position_tests)
+    if audit.p_value >= ALPHA and len(others := audit.variance.index[audit.variance["p_value"] < ALPHA]):
+        other = wording.in_words(others[0]).replace("average", "final", 1)
+        yield f"{wording.capitalised(other)} does depend on the order."
+    if len(audit.standing) and design.is_testable:
+        yield wording.on_your_order(audit.standing, audit.metric, form)
+    yield from wording.on_watched(audit._finished)
+
 # %% ../../nbs/auditing/reports.ipynb #9f20183a
-class _Tables(_Statistics):
+def _paper_tables(audit: Audit) -> list[str]:
+    variance = shown(audit.variance, audit.runs)
+    tests = pd.DataFrame({"Metric": variance.index.map(audit._heading)}, variance.index)
+    for source in ("order", "seed", "residual"):
+        tests[f"{source.capitalize()} share"] = variance[f"{source}_share"].map(wording.percent)
+    tests["F"] = variance["F"].map("{:.2f}".format)
+    tests["df"] = [f"{row.df_order:.1f}, {row.df_residual:.1f}" for row in variance.itertuples()]
+    tests["Effect of order"] = variance["p_value"].map(wording.p_text)
+    ranked = shown(audit.orders, audit.runs)
+    orders = pd.DataFrame({"Order": ranked["order"].map(arrows)})
+    for metric in ranked.columns.drop(["order", "failed"], errors="ignore"):
+        design = audit._designs.get(metric)
+        variances = design.summary(ranked["order"])["variance"] if design else [np.nan] * len(ranked)
+        orders[audit._heading(metric)] = list(zip(ranked[metric], np.sqrt(variances), strict=True))
+    if "failed" in ranked:
+        orders["Failed runs"] = ranked["failed"]
+    tables = [] if np.isnan(audit.p_value) else [wording.latex_table(tests)]
+    return [*tables, wording.latex_table(orders, audit._decimals)]
+
+# %% ../../nbs/auditing/reports.ipynb #128b3ec4
+@dataclass(frozen=True, repr=False, eq=False)
+class Audit(_Pictures):
+    """How much the order of tasks mattered to one learner, as `audit` and `audit_runs` return it.
+
+    Start with `verdict`, which says it in words. `order_share` and `p_value` are the main numbers.
+
+    Attributes:
+        runs: A row for each order and seed, with the columns `order`, `seed` and `forgetting`, and
+            `average_accuracy` and the `accuracy` table where they are known. Another metric names those two
+            after itself, as in `average_rmse` and `rmse`. A run that failed has its cause in `failure`.
+        order: Your own order, if you gave one.
+    """
+
     _most_rows = 12
+
+    @property
+    def verdict(self) -> str:
+        "The result in plain words."
+        if self._finished.empty:
+            return wording.where_it_failed(self.runs, self.failures)
+        return " ".join(_sentences(self))
+
+    @property
+    def methods(self) -> str:
+        "A paragraph for a methods section, which states the design that was run and its analysis."
+        if self._finished.empty:
+            return "Every run failed, so nothing was analysed."
+        design = wording.design_in_words(self._design, bool(self.order), len(self.failures))
+        text = f"We analysed {design} {wording.analysis_in_words(self._design, self.metric)}"
+        if not self._design.is_testable:
+            return text
+        ratio = "F({df_order:.1f}, {df_residual:.1f}) = {F:.2f}".format(**self.variance.iloc[0])
+        return f"{text} That share was {self.order_share:.0%}, with {ratio}, {wording.p_text(self.p_value)}."
 
     @property
     def _decimals(self) -> int:
@@ -216,113 +380,7 @@ class _Tables(_Statistics):
         }
 
     def _latex_tables(self) -> list[str]:
-        variance = shown(self.variance, self.runs)
-        tests = pd.DataFrame({"Metric": variance.index.map(self._heading)}, variance.index)
-        for source in ("order", "seed", "residual"):
-            tests[f"{source.capitalize()} share"] = variance[f"{source}_share"].map(percent)
-        tests["F"] = variance["F"].map("{:.2f}".format)
-        tests["df"] = [f"{row.df_order:.1f}, {row.df_residual:.1f}" for row in variance.itertuples()]
-        tests["Effect of order"] = variance["p_value"].map(wording.p_text)
-        ranked = shown(self.orders, self.runs)
-        orders = pd.DataFrame({"Order": ranked["order"].map(arrows)})
-        for metric in ranked.columns.drop(["order", "failed"], errors="ignore"):
-            design = self._designs.get(metric)
-            variances = design.summary(ranked["order"])["variance"] if design else [np.nan] * len(ranked)
-            orders[self._heading(metric)] = list(zip(ranked[metric], np.sqrt(variances), strict=True))
-        if "failed" in ranked:
-            orders["Failed runs"] = ranked["failed"]
-        tables = [] if np.isnan(self.p_value) else [latex_table(tests)]
-        return [*tables, latex_table(orders, self._decimals)]
-
-# %% ../../nbs/auditing/reports.ipynb #a82e0154
-def _sentences(audit: _Tables) -> Iterator[str]:
-    design = audit._design
-    form = f".{audit._decimals}f"
-    if design.is_testable:
-        yield wording.effect_of_order(design, audit.variance.iloc[0], form, audit.best_lead, audit.more_runs)
-    else:
-        yield wording.description(design, audit.metric, form)
-    if len(audit.failures):
-        yield wording.where_it_failed(audit.runs, audit.failures)
-        yield "The numbers are of the runs that finished, and orders that fail rank last."
-    if audit.order in set(audit.failures["order"]):
-        yield "Your order is one that failed, so it isn't compared with the others."
-    yield from wording.on_positions(design, audit.position_tests)
-    if audit.p_value >= ALPHA and len(others := audit.variance.index[audit.variance["p_value"] < ALPHA]):
-        other = wording.in_words(others[0]).replace("average", "final", 1)
-        yield f"{wording.capitalised(other)} does depend on the order."
-    if len(audit.standing) and design.is_testable:
-        yield wording.on_your_order(audit.standing, audit.metric, form)
-    yield from wording.on_watched(audit._finished)
-
-# %% ../../nbs/auditing/reports.ipynb #20bdf169
-@dataclass(frozen=True, repr=False, eq=False)
-class Audit(_Tables):
-    """How much the order of tasks mattered to one learner, as `audit` and `audit_runs` return it.
-
-    Start with `verdict`, which says it in words. `order_share` and `p_value` are the main numbers.
-
-    Attributes:
-        runs: A row for each order and seed, with the columns `order`, `seed` and `forgetting`, and
-            `average_accuracy` and the `accuracy` table where they are known. Another metric names those two
-            after itself, as in `average_rmse` and `rmse`. A run that failed has its cause in `failure`.
-        order: Your own order, if you gave one.
-    """
-
-    @property
-    def verdict(self) -> str:
-        "The result in plain words."
-        if self._finished.empty:
-            return wording.where_it_failed(self.runs, self.failures)
-        return " ".join(_sentences(self))
-
-    @property
-    def methods(self) -> str:
-        "A paragraph for a methods section, which states the design that was run and its analysis."
-        if self._finished.empty:
-            return "Every run failed, so nothing was analysed."
-        design = wording.design_in_words(self._design, bool(self.order), len(self.failures))
-        text = f"We analysed {design} {wording.analysis_in_words(self._design, self.metric)}"
-        if not self._design.is_testable:
-            return text
-        ratio = "F({df_order:.1f}, {df_residual:.1f}) = {F:.2f}".format(**self.variance.iloc[0])
-        return f"{text} That share was {self.order_share:.0%}, with {ratio}, {wording.p_text(self.p_value)}."
-
-    @property
-    def _label(self) -> str:
-        name = score_name(self.runs)
-        has_units = self.metric == "forgetting" and name not in (None, "accuracy")
-        return f"forgetting, in {name}" if has_units else wording.label_of(self._scale)
-
-    def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw each order's runs and their mean, best first.
-
-        Args:
-            ax: The axes to draw on. By default, a new figure is made.
-
-        Returns:
-            The axes.
-        """
-        ax = presentation.draw_orders(ax, self.orders, self._finished, self.metric, self.order)
-        write(ax.xaxis.label, self._label)
-        return ax
-
-    def plot_positions(self, ax: Axes | None = None) -> Axes:
-        """Draw `task_positions` on `ax`, with the share that each position explains above it.
-
-        Args:
-            ax: The axes to draw on. By default, a new figure is made.
-        """
-        if (table := self.task_positions).empty:
-            need = "two or more orders that list the same tasks"
-            raise ValueError(f"Positions need {need}, and not labels such as 'easy first'.")
-        return presentation.draw_positions(ax, table, self.positions, self._scale.sign, self._label)
-
-    def _pictures(self) -> Pictures:
-        pictures: Pictures = {"The metric by order": self.plot}
-        if len(self._finished) and len(self.positions):
-            pictures["The metric by task and position"] = self.plot_positions
-        return pictures
+        return _paper_tables(self)
 
     def __repr__(self) -> str:
         return f"Audit({len(self.runs)} runs, order_share={self.order_share:.2f}, p_value={self.p_value:.2g})"

@@ -48,8 +48,11 @@ def new_figure(
     return figure, axes
 
 
-def axes_or_new(ax: Axes | None, width: float = 6, height: float = 3.6) -> Axes:
-    "The caller's axes, or those of a new figure."
+def axes_or_new(ax: Any, width: float = 6, height: float = 3.6) -> Axes:
+    "The caller's axes, or new ones of this size. Those are on `ax` if it is an empty figure, as for a saved page."
+    if hasattr(ax, "set_size_inches"):
+        ax.set_size_inches(width, height)
+        return ax.subplots()
     return new_figure(width, height)[1] if ax is None else ax
 
 # %% ../../nbs/base/labels.ipynb #004dc118

@@ -11,19 +11,17 @@ import shlex
 import sys
 import warnings
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import taskorder as to
-from ..base.display import Scale, arrows, decimals_for
+from ..base.display import arrows, decimals_for
 from ..base.labels import new_figure
 from ..base.score_tables import check_measured, laid_out
 from ..base.table_files import read_distances, read_square_table
-from ..base.tables import BUILT_IN_SCORES, accuracy_table, score_name
+from ..base.tables import accuracy_table, scale_named, score_name
 
 Output = tuple[str, dict[str, Any]]
 
@@ -51,20 +49,6 @@ def _direction(options: Namespace) -> bool | None:
 def _text(table: Any, **options: Any) -> str:
     return table.to_string(float_format="{:.3f}".format, na_rep="", **options)
 
-# %% ../../nbs/cli/commands.ipynb #5c5476a8
-_FLAGS = {"metric=": "--metric", "higher_is_better": "--better", "count=": "--count", "split=": "--split"}
-_FLAGS |= {"columns=": "--column OURS=THEIRS", "where=": "--where COLUMN=VALUE"}
-
-
-@contextmanager
-def _flags_named(order_flag: str) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        flags = _FLAGS | {"order=": order_flag}
-        hints = [f"Here {name} is {flag}." for name, flag in flags.items() if name in str(error)]
-        raise ValueError(" ".join([str(error), *hints])) from None
-
 # %% ../../nbs/cli/commands.ipynb #817212aa
 def run_path(options: Namespace) -> Output:
     route = to.best_path(read_distances(options.table), **_pick(options, "goal first last before time_limit"))
@@ -72,53 +56,55 @@ def run_path(options: Namespace) -> Output:
     text = f"{arrows(route.order)}\n{route.goal} path, length {route.length:.6g} ({proof})"
     return text, _pick(route, "order length optimal goal")
 
-# %% ../../nbs/cli/commands.ipynb #3eeff2ae
-def _scale(options: Namespace) -> Scale:
-    "The scale that `--metric` and `--better` name."
-    if options.better is None and options.metric not in BUILT_IN_SCORES:
-        fix = "Add --better higher or --better lower."
-        raise ValueError(f"It isn't known whether {options.metric!r} should be high or low. {fix}")
-    if options.better == "lower" and options.metric == "accuracy":
-        raise ValueError("--better lower isn't for accuracies. Name the score too, as in --metric error.")
-    is_higher = options.better == "higher" if options.better else BUILT_IN_SCORES[options.metric]
-    return Scale(options.metric, is_higher)
+# %% ../../nbs/cli/commands.ipynb #79a5464a
+_LEAST_PERCENT = 10  # for the best accuracy of a table
 
 
-def _unit(table: Any, file: str) -> int:
-    "What a table of accuracies must be divided by."
-    if table.min(axis=None) < 0 or table.max(axis=None) > 100:
-        fix = "Name another score with --metric."
-        raise ValueError(f"{file} has values outside 0 to 100, so they aren't accuracies. {fix}")
-    return 100 if table.max(axis=None) > 1 else 1
+def _as_fractions(table: Any, file: str) -> Any:
+    highest = table.max(axis=None)
+    other = "For another score, name it with --metric."
+    if table.min(axis=None) < 0 or highest > 100:
+        raise ValueError(f"{file} has values outside 0 to 100, so they aren't accuracies. {other}")
+    if not highest > 1:
+        return table
+    fix = "Write every accuracy as a fraction, or with a % sign."
+    if highest < _LEAST_PERCENT:
+        raise ValueError(
+            f"{file} has values up to {highest:.9g}, which may not be percentages. {fix} {other}"
+        )
+    for axis, kind in enumerate(["column", "row"]):
+        for name, best in table.max(axis=axis).items():
+            if 0 < best <= 1:
+                raise ValueError(f"{file} has percentages, but its {kind} {name!r} may hold fractions. {fix}")
+    warnings.warn("The accuracies are percentages, and the metrics are given as fractions.", stacklevel=2)
+    return table / 100
 
 # %% ../../nbs/cli/commands.ipynb #ab66d8e2
 def run_metrics(options: Namespace) -> Output:
-    scale = _scale(options)
-    with _flags_named("--order"):
-        scores, initial = laid_out(read_square_table(options.table), options.order, scale.sign)
-    trained = scores.columns[: len(scores)]
+    scale = scale_named(options.metric, _direction(options))
+    if scale.name == "accuracy" and scale.sign < 0:
+        raise ValueError("--better lower isn't for accuracies. Name the score too, as in --metric error.")
+    scores, initial = laid_out(read_square_table(options.table), options.order, scale.sign)
+    trained = scores.iloc[:, : len(scores)]
     if options.definition == "any_stage" and scale.sign < 0:
-        check_measured(scores[trained])
-    unit = _unit(scores[trained], options.table) if scale.name == "accuracy" else 1
-    table = scale.mark(
-        accuracy_table(list(trained), [row.to_dict() for _, row in (scores / unit).iterrows()])
-    )
+        check_measured(trained)
+    if scale.name == "accuracy":
+        trained = _as_fractions(trained, options.table)
+    table = scale.mark(accuracy_table(list(trained), trained.to_dict("records")))
     result: dict[str, Any] = {
         scale.average: to.average_accuracy(table),
         "forgetting": to.forgetting(table, definition=options.definition),
         "backward_transfer": to.backward_transfer(table),
     }
-    if unit == 100:
-        warnings.warn("Values are above 1, so they were read as percentages.", stacklevel=2)
     decimals = 1 + decimals_for(scale.name, result.values())
     width = 1 + max(map(len, result))
     lines = [f"{name.replace('_', ' ', 1):{width}}{value: .{decimals}f}" for name, value in result.items()]
     if initial is not None:
-        result[scale.initial] = initial / unit
-        lines.append(f"\nThe untrained model:\n{_text(result[scale.initial].rename_axis(None))}")
-    if (watched := scores.drop(columns=trained)).size:
-        result["watched"] = watched.set_axis([*map(str, trained)]) / unit
-        lines.append(f"\nNever trained, after each stage:\n{_text(result['watched'])}")
+        result[scale.initial] = initial
+        lines.append(f"\nThe untrained model, in the file's units:\n{_text(initial.rename_axis(None))}")
+    if (watched := scores.drop(columns=trained.columns)).size:
+        result["watched"] = watched.set_axis([*map(str, trained)])
+        lines.append(f"\nNever trained, after each stage, in the file's units:\n{_text(result['watched'])}")
     return "\n".join(lines), result
 
 # %% ../../nbs/cli/commands.ipynb #aa6f33db
@@ -250,9 +236,8 @@ def _audit(options: Namespace) -> Any:
     own = options.order[0] if len(options.order or ()) == 1 else options.order
     settings |= {"columns": _pairs("--column", options.column), "where": _pairs("--where", options.where)}
     reading = {"order": options.log_order, "split": options.split, "higher_is_better": _direction(options)}
-    with _flags_named("--log-order"):
-        runs = to.read_log(options.data, metric=score, **reading) if options.from_log else options.data
-        return to.audit_runs(runs, own, count=options.count, ddof=options.ddof, **settings)
+    runs = to.read_log(options.data, metric=score, **reading) if options.from_log else options.data
+    return to.audit_runs(runs, own, count=options.count, ddof=options.ddof, **settings)
 
 # %% ../../nbs/cli/commands.ipynb #a3629c06
 def run_audit(options: Namespace) -> Output:

@@ -181,6 +181,14 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def _hints(error: Exception, options: argparse.Namespace) -> str:
+    flags = {"metric=": "--metric", "higher_is_better": "--better", "count=": "--count", "split=": "--split"}
+    flags |= {"columns=": "--column OURS=THEIRS", "where=": "--where COLUMN=VALUE"}
+    flags["order="] = "--log-order" if getattr(options, "from_log", False) else "--order"
+    own = {name: flag for name, flag in flags.items() if flag.split()[0][2:].replace("-", "_") in options}
+    return " ".join(f"Here {name} is {flag}." for name, flag in own.items() if name in str(error))
+
+
 def _say(message: object, *_: Any, **__: Any) -> None:
     "Print one line on standard error. The unused arguments let it stand in for `warnings.showwarning`."
     print("taskorder:", *str(message).split(), file=sys.stderr)
@@ -206,7 +214,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 text, result = getattr(commands, options.run)(options)
     except Exception as error:  # a user's model can raise anything
         is_explained = isinstance(error, ValueError | OSError | ImportError | FloatingPointError)
-        _say(error if is_explained else f"{type(error).__name__}: {error}")
+        _say(f"{error} {_hints(error, options)}" if is_explained else f"{type(error).__name__}: {error}")
         return 2
     except KeyboardInterrupt:
         _say("interrupted.")
