@@ -58,7 +58,7 @@ def _checked_file(path: str | os.PathLike) -> Path:
 def read_text(path: str | os.PathLike) -> str:
     from bs4 import UnicodeDammit
 
-    content = _checked_file(path).read_bytes()
+    content = _checked_file(path).read_bytes() or b"\n"  # Beautiful Soup complains of an empty file
     text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup or ""
     if "\0" in text:
         raise ValueError(f"{path} isn't a text table. Save it as CSV, in UTF-8.")

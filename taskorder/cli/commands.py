@@ -99,7 +99,7 @@ def run_metrics(options: Namespace) -> Output:
     decimals = 1 + decimals_for(scale.name, result.values())
     width = 1 + max(map(len, result))
     lines = [f"{name.replace('_', ' ', 1):{width}}{value: .{decimals}f}" for name, value in result.items()]
-    if initial is not None:
+    if initial is not None and initial.notna().any():
         result[scale.initial] = initial
         lines.append(f"\nThe untrained model, in the file's units:\n{_text(initial.rename_axis(None))}")
     if (watched := scores.drop(columns=trained.columns)).size:

@@ -182,8 +182,12 @@ def _plain(value: Any) -> Any:
 
 
 def _hints(error: Exception, options: argparse.Namespace) -> str:
-    flags = {"metric=": "--metric", "higher_is_better": "--better", "count=": "--count", "split=": "--split"}
-    flags |= {"columns=": "--column OURS=THEIRS", "where=": "--where COLUMN=VALUE"}
+    flags = {
+        "metric=": "--metric",
+        "higher_is_better": "--better higher or --better lower",
+        "count=": "--count",
+    }
+    flags |= {"split=": "--split", "columns=": "--column OURS=THEIRS", "where=": "--where COLUMN=VALUE"}
     flags["order="] = "--log-order" if getattr(options, "from_log", False) else "--order"
     own = {name: flag for name, flag in flags.items() if flag.split()[0][2:].replace("-", "_") in options}
     return " ".join(f"Here {name} is {flag}." for name, flag in own.items() if name in str(error))
