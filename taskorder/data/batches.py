@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Inputs', 'Pair', 'LABEL_KEYS', 'map_inputs', 'map_pair', 'input_tensors', 'input_shape', 'on_device', 'has_rows',
            'rows_of', 'joined', 'as_tensor', 'as_inputs', 'class_indices', 'inputs_and_label', 'is_table', 'read_items',
-           'some_items', 'View', 'without_text', 'WithoutText', 'unseeded', 'batch_of', 'Items']
+           'spread_rows', 'few_items', 'some_items', 'View', 'without_text', 'WithoutText', 'batch_of', 'Items']
 
 # %% ../../nbs/data/batches.ipynb #d9115012
 from collections.abc import Callable, Mapping, Sequence
@@ -18,6 +18,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset, Subset, default_collate
+
+from .isolation import isolated
 
 # %% ../../nbs/data/batches.ipynb #e3bce1bd
 Inputs = Tensor | dict[str, Tensor]
@@ -141,6 +143,16 @@ def read_items(dataset: Any, rows: list[int]) -> list[Any]:
     return dataset.__getitems__(rows) if is_table(dataset) else [dataset[row] for row in rows]
 
 
+def spread_rows(dataset: Any, count: int = 8) -> list[int]:
+    return np.linspace(0, len(dataset) - 1, min(len(dataset), count), dtype=int).tolist()
+
+
+def few_items(dataset: Any, count: int = 8) -> list[Any]:
+    "Items from the first to the last. Reading them may draw random numbers, which leaves no trace."
+    with isolated(0):
+        return read_items(dataset, spread_rows(dataset, count))
+
+
 def some_items(dataset: Any, rows: list[int]) -> Any:
     "A Dataset of these `rows`, which copies nothing."
     return dataset.select(rows, keep_in_memory=True) if is_table(dataset) else Subset(dataset, rows)
@@ -188,6 +200,16 @@ class WithoutText(View):
         return without_text(item)
 
 # %% ../../nbs/data/batches.ipynb #27f40d25
+def _ends_in_task_id(dataset: Any) -> bool:
+    "Whether `dataset` is one of Avalanche's or Continuum's, or a view of such."
+    if hasattr(dataset, "with_transforms") or hasattr(dataset, "get_raw_samples"):
+        return True
+    parts = getattr(dataset, "__dict__", {})
+    lists = [[parts.get("dataset"), parts.get("items")], parts.get("datasets"), parts.get("sources")]
+    inner = [each for listed in lists if isinstance(listed, list) for each in listed if each is not None]
+    return any(map(_ends_in_task_id, inner))
+
+
 def _stacked(items: list[Any], where: str) -> tuple[Inputs, Tensor | None]:
     inputs, labels = zip(*(inputs_and_label(item, where) for item in items), strict=True)
     try:
@@ -221,24 +243,24 @@ def _unpacked(batch: Any, items: list[Any]) -> Any:
     }
 
 # %% ../../nbs/data/batches.ipynb #43b38beb
-def unseeded(collate: Any) -> Callable:
-    "The collator, or a copy without the generator of transformers' masking, which would outlive the run."
-    if hasattr(collate, "create_rng"):
+def batch_of(items: list, collate: Any, where: str, dataset: Any = None) -> tuple[Inputs, Tensor | None]:
+    "The inputs and labels of these items of `dataset`, as tensors."
+    if hasattr(collate, "create_rng"):  # the generator of transformers' masking would outlive the run
         collate = copy(collate)
         vars(collate).update(seed=None, generator=None)
-    return collate
-
-
-def batch_of(items: list[Any], collate: Callable | None, where: str) -> tuple[Inputs, Tensor | None]:
-    "The inputs and labels of these items, as tensors."
-    if collate is None:
-        return _stacked(items, where)
     try:
-        batch = collate(items)
+        parts = items[0] if collate is None else collate(items)
     except (ValueError, TypeError, RuntimeError, KeyError, AttributeError) as error:
         found = f" Its items have the keys {list(items[0])}." if isinstance(items[0], Mapping) else ""
         raise ValueError(f"{where} has items that collate= can't batch: {error!r}.{found}") from error
-    inputs, labels = inputs_and_label(_unpacked(batch, items), f"{where} after collate=,")
+    if isinstance(parts, tuple | list) and len(parts) > 2 and not _ends_in_task_id(dataset):
+        raise ValueError(
+            f"{where} has items of {len(parts)} parts, so it isn't known which is the label. Give pairs "
+            "(input, label), or dictionaries such as {'input_ids': ..., 'attention_mask': ..., 'labels': ...}."
+        )
+    if collate is None:
+        return _stacked(items, where)
+    inputs, labels = inputs_and_label(_unpacked(parts, items), f"{where} after collate=,")
     if labels is not None and as_tensor(labels, where).shape[:1] != (len(items),):
         raise ValueError(
             f"{where} after collate=, has labels of shape {tuple(np.shape(labels))} for {len(items)} items. "

@@ -19,15 +19,14 @@ from torch.utils.data import Dataset
 
 from ..base.arguments import listing, positive_number, whole_number
 from . import batches
-from .batches import LABEL_KEYS, inputs_and_label, map_pair, read_items, without_text
+from .batches import LABEL_KEYS, few_items, inputs_and_label, map_pair, read_items, without_text
 from .classes import merged_numbers, some_labels
 from .examples import ByteImages, Examples
-from .isolation import derive_rng, isolated
+from .isolation import derive_rng
 from .tasks import Task, task_examples, task_numbers, tasks_by_name
 
 # %% ../../nbs/data/blurring.ipynb #b9740aff
 _Form = dict[str, list[tuple[str, tuple[int, ...]]]]  # each part's kind and shape, in a few examples
-_SAMPLED = 8
 
 
 def _parts(item: Any) -> dict[str, Any]:
@@ -52,11 +51,9 @@ def _kind_and_shape(part: str, value: Any) -> tuple[str, tuple[int, ...]]:
 
 
 def _form(examples: Examples) -> _Form:
-    few = examples.subset(np.linspace(0, len(examples) - 1, _SAMPLED, dtype=int)).as_dataset()
-    with isolated(0):  # reading an item may draw random numbers
-        items = read_items(few, list(range(_SAMPLED)))
+    few = examples.subset(np.array(batches.spread_rows(examples)))  # so that only these bytes become floats
     form: _Form = defaultdict(list)
-    for item in items:
+    for item in few_items(few.as_dataset()):
         for part, value in _parts(item).items():
             form[part].append(_kind_and_shape(part, value))
     return form
@@ -100,7 +97,7 @@ def _named_clashes(tasks: Iterable[Task]) -> Iterator[str]:
 def _own_labels(task: Task) -> set[int]:
     "Labels that the task's classes have. They are read from `val`, which earlier blurring has left pure."
     val = task_examples(task, "val")
-    labels = some_labels(val.dataset, val.where) if val.tensors is None else val.tensors[1].tolist()
+    labels = some_labels(val.dataset) if val.tensors is None else val.tensors[1].tolist()
     return {label for label in labels if isinstance(label, int)}
 
 
@@ -173,8 +170,7 @@ class _Blend(Dataset):
 
 # %% ../../nbs/data/blurring.ipynb #2bbb98b6
 def _label_keys(dataset: Any) -> tuple[str, ...]:
-    with isolated(0):
-        item = dataset[0]
+    (item,) = few_items(dataset, 1)
     return tuple(key for key in LABEL_KEYS if isinstance(item, Mapping) and key in item)
 
 

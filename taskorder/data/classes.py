@@ -17,7 +17,8 @@ from torch import Tensor
 from torch.utils.data import ConcatDataset, Subset
 
 from ..base.arguments import listing
-from .batches import LABEL_KEYS, View, inputs_and_label, is_table, read_items, some_items
+from . import batches
+from .batches import LABEL_KEYS, View, inputs_and_label, is_table, some_items
 from .isolation import isolated
 
 # %% ../../nbs/data/classes.ipynb #d6556a13
@@ -69,25 +70,16 @@ class Translated(View):
         label = inputs_and_label(item, "A task with named classes")[1]
         return _with_label(item, translated(label, self.table))
 
-# %% ../../nbs/data/classes.ipynb #a2dbcc15
-def _served_labels(dataset: Any, rows: list[int], where: str) -> list[Any]:
-    with isolated(0):  # reading an item may draw random numbers
-        items = read_items(dataset, rows)
-    # Items of other forms are for collate= to read.
-    known = [
-        isinstance(item, Mapping) or (isinstance(item, tuple | list) and len(item) > 1) for item in items
-    ]
-    labels: list[Any] = [inputs_and_label(item, where)[1] if all(known) else None for item in items]
-    return [label.tolist() if hasattr(label, "tolist") else label for label in labels]
+# %% ../../nbs/data/classes.ipynb #31718828
+def _label(item: Any) -> Any:
+    "An item's label as a Python value. It is None if there is none, or if only collate= can read the item."
+    is_known = isinstance(item, Mapping) or (isinstance(item, tuple | list) and len(item) > 1)
+    label: Any = inputs_and_label(item, "")[1] if is_known else None
+    return label.tolist() if hasattr(label, "tolist") else label
 
 
-def _spread_rows(dataset: Any) -> list[int]:
-    return np.linspace(0, len(dataset) - 1, min(len(dataset), 8), dtype=int).tolist()
-
-
-def some_labels(dataset: Any, where: str) -> list[Any]:
-    "The labels of a few items, as Python values. An item with no label gives None."
-    return _served_labels(dataset, _spread_rows(dataset), where)
+def some_labels(dataset: Any) -> list[Any]:
+    return [*map(_label, batches.few_items(dataset))]
 
 # %% ../../nbs/data/classes.ipynb #4a67ee48
 def _label_column(dataset: Any) -> str | None:
@@ -95,26 +87,27 @@ def _label_column(dataset: Any) -> str | None:
     return next((key for key in LABEL_KEYS if key in columns), None)
 
 
-def _listed_labels(dataset: Any, where: str) -> list[Any] | None:
+def _listed_labels(dataset: Any) -> list[Any] | None:
     if isinstance(dataset, Renumbered):
         return dataset.labels
     if isinstance(dataset, Subset):
-        whole = _listed_labels(dataset.dataset, where)
+        whole = _listed_labels(dataset.dataset)
         labels = whole and [whole[row] for row in dataset.indices]
     elif isinstance(dataset, Translated):
-        return translated(_listed_labels(dataset.items, where), dataset.table)
+        return translated(_listed_labels(dataset.items), dataset.table)
     elif column := _label_column(dataset):
         labels = dataset.with_format(None).select_columns([column])[:][column]
     else:
         labels = [sample[1] for sample in dataset.samples] if hasattr(dataset, "imgs") else None
-    is_true = labels and [labels[row] for row in _spread_rows(dataset)] == some_labels(dataset, where)
+    is_true = labels and [labels[row] for row in batches.spread_rows(dataset)] == some_labels(dataset)
     return labels if is_true else None
 
 
-def all_labels(dataset: Any, where: str) -> list[Any]:
+def all_labels(dataset: Any) -> list[Any]:
     "The label of every item, as a Python value."
-    listed = _listed_labels(dataset, where)
-    return listed or [_served_labels(dataset, [row], where)[0] for row in range(len(dataset))]
+    rows = range(len(dataset))
+    with isolated(0):
+        return _listed_labels(dataset) or [_label(*batches.read_items(dataset, [row])) for row in rows]
 
 # %% ../../nbs/data/classes.ipynb #794c02f9
 def merged_numbers(parts: list[Numbers | None]) -> Numbers | None:
@@ -152,7 +145,7 @@ def class_numbers(dataset: Any) -> Numbers | None:
             )
         return merged_numbers(parts)
     if names := getattr(_label_feature(dataset), "names", None):
-        is_replaced = dataset.format["type"] == "custom" and not _listed_labels(dataset, "A data set")
+        is_replaced = dataset.format["type"] == "custom" and not _listed_labels(dataset)
         return None if is_replaced else {name: number for number, name in enumerate(names)}
     numbers = getattr(dataset, "class_to_idx", None)
     is_kept = isinstance(numbers, Mapping) and not getattr(dataset, "target_transform", None)
@@ -170,9 +163,9 @@ def label_numbers(dataset: Any) -> Numbers | None:
 def row_classes(dataset: Any, where: str) -> list[str] | None:
     "The name of each item's class, or None if the labels don't name classes."
     numbers = class_numbers(dataset)
-    if not numbers and not any(isinstance(label, str) for label in some_labels(dataset, where)):
+    if not numbers and not any(isinstance(label, str) for label in some_labels(dataset)):
         return None
-    labels = all_labels(dataset, where)
+    labels = all_labels(dataset)
     names: dict[Any, str] = {number: name for name, number in (numbers or {}).items()}
     names = names or {label: label for label in labels if isinstance(label, str) and label}
     if unnamed := [label for label in labels if label not in names]:
@@ -206,12 +199,11 @@ def matched(task: str, train: Any, val: Any) -> Any:
         spellings = [{name.casefold(): label for name, label in each.items()} for each in (own, numbers)]
         if spellings[0] == spellings[1] or _are_only_numbers(own) or _are_only_numbers(numbers):
             return val
-    where = f"Task {task!r}, val split,"
     if not class_numbers(val):  # tags
-        used = {tag for tags in all_labels(val, where) for tag in tags}
+        used = {tag for tags in all_labels(val) for tag in tags}
         check_trained_on(task, [name for name in own if own[name] in used], numbers)
         return Translated(val, translation(own, numbers), numbers)
-    classes = row_classes(val, where) or []
+    classes = row_classes(val, f"Task {task!r}, val split,") or []
     check_trained_on(task, classes, numbers)
     return Renumbered(val, [numbers[name] for name in classes], numbers)
 

@@ -20,7 +20,7 @@ from .batches import LABEL_KEYS, Inputs, Pair, map_pair, on_device, rows_of, som
 from .isolation import isolated
 
 # %% auto #0
-__all__ = ['widened', 'ByteImages', 'given_labels', 'Examples', 'collated', 'channels_first', 'binary_inputs',
+__all__ = ['widened', 'ByteImages', 'Examples', 'given_labels', 'collated', 'channels_first', 'binary_inputs',
            'with_bytes_settled']
 
 # %% ../../nbs/data/examples.ipynb #c14f05f9
@@ -59,13 +59,19 @@ class ByteImages(tuple):
 
 # %% ../../nbs/data/examples.ipynb #0e6ba4eb
 def _read_pair(split: Any, where: str) -> Pair | None:
-    "The split as tensors, if it is a pair in some form."
+    "The split as tensors if it is a pair in some form, or None if it is a Dataset."
     if isinstance(split, ByteImages):
         return split.held
     if type(split) is TensorDataset and len(split.tensors) == 2:
         split = split.tensors
     if isinstance(split, Mapping) and set(split) & set(LABEL_KEYS):
         split = batches.inputs_and_label(split, where)
+    is_indexed = hasattr(split, "__len__") and hasattr(split, "__getitem__")
+    if not is_indexed or isinstance(split, IterableDataset | np.ndarray | Tensor | str | Mapping):
+        raise ValueError(
+            f"{where} is a {type(split).__name__}. Pass (inputs, labels), or a Dataset with a length and indexing "
+            "(for a DataLoader, its .dataset; for a DatasetDict, one of its splits)."
+        )
     if not isinstance(split, tuple | list) or len(split) != 2 or isinstance(split[1], Mapping):
         return None
     inputs = batches.as_inputs(split[0], where)
@@ -75,27 +81,6 @@ def _read_pair(split: Any, where: str) -> Pair | None:
             many, few = (len(each) if each.ndim else 1 for each in (tensor, labels))
             raise ValueError(f"{where} has {many} inputs but {few} labels. Give one label an input.")
     return inputs, labels
-
-# %% ../../nbs/data/examples.ipynb #e654c23a
-def _checked_dataset(split: Any, where: str) -> Any:
-    "Return `split` if it can be a Dataset with a length and indexing."
-    is_indexed = hasattr(split, "__len__") and hasattr(split, "__getitem__")
-    if not is_indexed or isinstance(split, IterableDataset | np.ndarray | Tensor | str | Mapping):
-        raise ValueError(
-            f"{where} is a {type(split).__name__}. Pass (inputs, labels), or a Dataset with a length and indexing "
-            "(for a DataLoader, its .dataset; for a DatasetDict, one of its splits)."
-        )
-    return split
-
-
-def given_labels(inputs: Inputs, labels: Tensor | None, where: str) -> Tensor:
-    "The labels as they are, which must be there."
-    if labels is None:
-        raise ValueError(
-            f"{where} has no numbers under 'labels' or 'label'. Rename the target's column. If its values are "
-            "text, make the tasks with load_tasks, which numbers them."
-        )
-    return labels
 
 # %% ../../nbs/data/examples.ipynb #838d4fa5
 @dataclass(frozen=True, eq=False)
@@ -130,8 +115,7 @@ class Examples:
         "Wrap a user's split, and refuse one that is malformed or empty."
         where = f"Task {task!r}, {role} split,"
         pair = _read_pair(split, where)
-        dataset = None if pair else _checked_dataset(split, where)
-        examples = cls(where, pair, dataset, is_widened=isinstance(split, ByteImages))
+        examples = cls(where, pair, None if pair else split, is_widened=isinstance(split, ByteImages))
         if len(examples) == 0:
             raise ValueError(f"{where} is empty. Give it at least one example.")
         return examples
@@ -183,35 +167,22 @@ class Examples:
             return self
         return replace(self, dataset=self.unaugmented, unaugmented=None, is_random=False)
 
-# %% ../../nbs/data/examples.ipynb #7413a85b
-def _ends_in_task_id(dataset: Any) -> bool:
-    "Whether `dataset` is one of Avalanche's or Continuum's, or a view of such."
-    if hasattr(dataset, "with_transforms") or hasattr(dataset, "get_raw_samples"):
-        return True
-    parts = getattr(dataset, "__dict__", {})
-    lists = [[parts.get("dataset"), parts.get("items")], parts.get("datasets"), parts.get("sources")]
-    inner = [each for listed in lists if isinstance(listed, list) for each in listed if each is not None]
-    return any(map(_ends_in_task_id, inner))
-
-
-def _two_parts(split: Examples, value: Any) -> Any:
-    if isinstance(value, tuple | list) and len(value) > 2 and not _ends_in_task_id(split.dataset):
+# %% ../../nbs/data/examples.ipynb #23002d45
+def given_labels(inputs: Inputs, labels: Tensor | None, where: str) -> Tensor:
+    "The labels as they are, which must be there."
+    if labels is None:
         raise ValueError(
-            f"{split.where} has items of {len(value)} parts, so it isn't known which is the label. Give pairs "
-            "(input, label), or dictionaries such as {'input_ids': ..., 'attention_mask': ..., 'labels': ...}."
+            f"{where} has no numbers under 'labels' or 'label'. Rename the target's column. If its values are "
+            "text, make the tasks with load_tasks, which numbers them."
         )
-    return value
+    return labels
 
 
 def collated(split: Examples, rows: np.ndarray) -> Pair:
     "These rows of a Dataset, batched but not yet cast or laid out."
     items = batches.read_items(split.dataset, rows.tolist())
     items = [*map(batches.without_text, items)] if split.drops_text else items
-    if split.collate is None:
-        inputs, labels = batches.batch_of([_two_parts(split, items[0]), *items[1:]], None, split.where)
-    else:
-        collate = batches.unseeded(split.collate)
-        inputs, labels = batches.batch_of(items, lambda items: _two_parts(split, collate(items)), split.where)
+    inputs, labels = batches.batch_of(items, split.collate, split.where, split.dataset)
     return inputs, (split.targets or given_labels)(inputs, labels, split.where)
 
 # %% ../../nbs/data/examples.ipynb #7eb4b764

@@ -15,7 +15,6 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -59,12 +58,6 @@ def split_folders(folder: Path) -> tuple[Path, Path | None]:
     return inside[training[0]], inside[held_out[0]] if held_out else None
 
 # %% ../../nbs/data/images.ipynb #38b798d6
-@cache
-def _suffixes() -> set[str]:
-    formats = Image.registered_extensions()
-    return {suffix for suffix, name in formats.items() if name in Image.OPEN and name not in _UNDECODED}
-
-
 def _files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     "Every file under `folder`. A link back to a folder `above` it isn't followed."
     if (real := folder.resolve()) not in above:
@@ -73,7 +66,8 @@ def _files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
 
 
 def _is_image(path: Path) -> bool:
-    return path.suffix.lower() in _suffixes() and not any(map(_is_stray, path.parts))
+    kind = Image.registered_extensions().get(path.suffix.lower())
+    return kind in Image.OPEN and kind not in _UNDECODED and not any(map(_is_stray, path.parts))
 
 
 def class_files(folder: Path) -> dict[str, list[Path]]:

@@ -174,14 +174,14 @@ def _check_labels(name: str, train: _Split, val: _Split) -> None:
         return check_trained_on(name, val.classes, train.classes)
     first = Examples.read(train.items, name, "train")
     second = Examples.read(val.items, name, "val")
-    few = some_labels(val.items, second.where) if first.dataset and second.dataset else []
+    few = some_labels(val.items) if first.dataset and second.dataset else []
     if any(isinstance(label, list) and any(isinstance(part, str) for part in label) for label in few):
         raise ValueError(
             f"{second.where} has lists of text for labels. Turn them into numbers: one for each token, or a row "
             "of 0s and 1s with a place for each class."
         )
-    is_hidden = few and _are_blank(few) and not _are_blank(some_labels(train.items, first.where), None)
-    if is_hidden and _are_blank(all_labels(val.items, second.where)):
+    is_hidden = few and _are_blank(few) and not _are_blank(some_labels(train.items), None)
+    if is_hidden and _are_blank(all_labels(val.items)):
         raise ValueError(
             f"{second.where} is unlabelled: every label is {few[0]}. Use a split whose labels are public, or give "
             "only the training split, and val_fraction of it is held out."
@@ -241,16 +241,6 @@ def _tasks(found: _Found, relabel: bool, fraction: float, seed: int, view: type[
         return [replace(task, _numbers=numbers) for task, numbers in zip(tasks, by_id, strict=True)]
     return tasks
 
-# %% ../../nbs/data/loading.ipynb #8b33404e
-def _check_image_options(is_folder: bool, **options: Any) -> None:
-    for name, value in options.items():
-        if value is not None and not is_folder:
-            raise ValueError(f"{name}= is for image folders. Use the source's own transforms.")
-        if value is not None and name != "size" and not callable(value):
-            raise ValueError(
-                f"{name} must be a function of a PIL image, not a {type(value).__name__}. Join several with Compose."
-            )
-
 # %% ../../nbs/data/loading.ipynb #efdfbe4e
 def load_tasks(
     source: Any,
@@ -296,7 +286,13 @@ def load_tasks(
     if positive_number("val_fraction", val_fraction) >= 1:
         raise ValueError(f"val_fraction must be below 1, not {val_fraction}.")
     is_folder = isinstance(source, str | os.PathLike)
-    _check_image_options(is_folder, size=size, transform=transform, val_transform=val_transform)
+    for name, value in {"size": size, "transform": transform, "val_transform": val_transform}.items():
+        if value is not None and not is_folder:
+            raise ValueError(f"{name}= is for image folders. Use the source's own transforms.")
+        if value is not None and name != "size" and not callable(value):
+            raise ValueError(
+                f"{name} must be a function of a PIL image, not a {type(value).__name__}. Join several with Compose."
+            )
     if isinstance(source, Mapping):
         found = _from_dictionary(source)
         fix = "Give each task a validation split with the transforms for evaluation."

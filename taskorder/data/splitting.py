@@ -22,7 +22,7 @@ from torch.nn import functional as F
 from torch.utils.data import Dataset
 
 from ..base.arguments import listing, whole_number
-from .batches import Inputs, as_tensor, class_indices, map_inputs, some_items
+from .batches import Inputs, as_tensor, class_indices, few_items, map_inputs, some_items
 from .classes import Renumbered, all_labels, class_numbers, row_classes, share_classes
 from taskorder.data.examples import (
     ByteImages,
@@ -32,7 +32,7 @@ from taskorder.data.examples import (
     given_labels,
     with_bytes_settled,
 )
-from .isolation import derive_rng, isolated
+from .isolation import derive_rng
 from .tasks import Task
 
 # %% ../../nbs/data/splitting.ipynb #9f25a8ae
@@ -65,27 +65,22 @@ def read_npz(path: Path) -> Source:
     return (train_x, train_y), (val_x, val_y), names
 
 # %% ../../nbs/data/splitting.ipynb #57afcd5e
-_IDX_FILES = "the four *-ubyte files, unzipped,"
-_TORCHVISION = {  # name: (torchvision's class, the files it needs, their subfolder)
-    "mnist": ("MNIST", _IDX_FILES, "MNIST/raw"),
-    "fashion-mnist": ("FashionMNIST", _IDX_FILES, "FashionMNIST/raw"),
-    "cifar10": ("CIFAR10", "cifar-10-python.tar.gz", ""),
-    "cifar100": ("CIFAR100", "cifar-100-python.tar.gz", ""),
-}
+_KNOWN = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST", "cifar10": "CIFAR10", "cifar100": "CIFAR100"}
 
 
 def _read_torchvision(name: str, folder: Path) -> Source:
     "Read a known data set from `folder`, downloading it if it isn't there."
     from torchvision import datasets
 
-    class_name, files, subfolder = _TORCHVISION[name]
-    reader = getattr(datasets, class_name)
+    reader = getattr(datasets, _KNOWN[name])
     try:
         train, test = (reader(folder, train=flag, download=True) for flag in (True, False))
     except (OSError, RuntimeError, EOFError, AssertionError) as error:
+        files = getattr(reader, "filename", "the four *-ubyte files, unzipped,")
+        place = folder / _KNOWN[name] / "raw" if "mnist" in name else folder
         raise OSError(
             f"Couldn't find or download {name} ({' '.join(str(error).split())[:200]}). Put {files} in "
-            f"{folder / subfolder} by hand, or {name}.npz in {folder}. TASKORDER_DATA chooses the folder."
+            f"{place} by hand, or {name}.npz in {folder}. TASKORDER_DATA chooses the folder."
         ) from error
     pairs = [(np.asarray(split.data), np.asarray(split.targets)) for split in (train, test)]
     return pairs[0], pairs[1], [] if name == "mnist" else list(train.classes)
@@ -119,7 +114,7 @@ def chosen_splits(splits: Mapping[str, Any], owner: str) -> list[Any]:
 def known_name(data: Any) -> str | None:
     "Return the name of the known data set that `data` spells, or None."
     spelling = data.lower().replace("-", "").replace("_", "") if isinstance(data, str) else None
-    return next((known for known in _TORCHVISION if known.replace("-", "") == spelling), None)
+    return next((known for known in _KNOWN if known.replace("-", "") == spelling), None)
 
 
 def load_source(data: Any) -> Source:
@@ -143,28 +138,20 @@ def load_source(data: Any) -> Source:
             return read_npz(path)
     if name is None:
         raise FileNotFoundError(
-            f"{str(data)!r} is neither an .npz file nor a known data set ({listing(_TORCHVISION)}), "
+            f"{str(data)!r} is neither an .npz file nor a known data set ({listing(_KNOWN)}), "
             f"and {folder} has no .npz of that name."
         )
     return _read_torchvision(name, folder)
 
 # %% ../../nbs/data/splitting.ipynb #0491a816
 def _has_dictionaries(examples: Examples) -> bool:
-    with isolated(0):
-        return examples.dataset is not None and isinstance(examples.dataset[0], Mapping)
+    return examples.dataset is not None and isinstance(few_items(examples.dataset, 1)[0], Mapping)
 
 
-def _given_ids(examples: Examples) -> np.ndarray:
-    "Read every label. A Dataset may augment at random, so it is read in isolation."
-    where = examples.where
-    if examples.tensors is not None:
-        return class_indices(examples.tensors[1], where).cpu().numpy()
-    if _has_dictionaries(examples):
-        labels = all_labels(examples.dataset, where)
-        found = None if labels[0] is None else as_tensor(labels, where)
-        return class_indices(given_labels({}, found, where), where).numpy()
-    with isolated(0):
-        return torch.cat([class_indices(labels, where) for _, labels in examples.chunks(1)]).numpy()
+def _given_ids(split: Examples) -> np.ndarray:
+    labels = split.tensors[1] if split.tensors else all_labels(split.dataset)
+    found = None if labels[0] is None else as_tensor(labels, split.where)
+    return class_indices(given_labels({}, found, split.where), split.where).cpu().numpy()
 
 
 def _class_ids(splits: list[Examples]) -> tuple[list[np.ndarray], dict[str, int]]:
@@ -296,13 +283,12 @@ def split_tasks(
     size = None if size is None else whole_number("size", size)
     train, val, class_names = load_source(data)
     splits = [Examples.read(train, "data set", "train"), Examples.read(val, "data set", "val")]
-    labels, numbers = _class_ids(splits)
-    known = dict(enumerate(class_names)) or {number: name for name, number in numbers.items()}
-    shown = known
-    if not _has_dictionaries(splits[0]):
-        shown = dict(enumerate(class_names))  # a Dataset of pairs gives tasks that are named by id
+    if are_pairs := not _has_dictionaries(splits[0]):
         binary = binary_inputs(splits[:1])
         splits = [with_bytes_settled(split, binary) for split in splits]
+    labels, numbers = _class_ids(splits)
+    known = dict(enumerate(class_names)) or {number: name for name, number in numbers.items()}
+    shown = dict(enumerate(class_names)) if are_pairs else known  # a Dataset of pairs gives tasks named by id
     names = {label: shown.get(label, str(label)) for label in np.unique(labels[0]).tolist()}
     if classes is None:
         groups = _random_groups(list(names), n, classes_per_task, seed)
