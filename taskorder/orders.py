@@ -17,10 +17,9 @@ from .base.arguments import whole_number
 from .base.display import Scale, arrows
 from .data.tasks import Task, checked_order
 from .metrics import table_of_runs
-from .runs.external import External, as_names, external_tasks
-from .runs.external_runs import external_tree
+from .runs.external import External, as_names, external_tasks, external_tree
 from .runs.resources import Folder, Resources
-from .runs.tree import Node, Order, Stages
+from .runs.tree import Node, Order, Stages, Tree
 from .runs.workers import end_waiting_workers
 from .training.learner import Learner
 from .training.trainer import Trainer
@@ -32,9 +31,11 @@ class EveryRunFailed(FloatingPointError, RuntimeError):
     runs: pd.DataFrame
 
 
-def _table(runs: Sequence[tuple[Order, int, Stages | Exception]], scale: Scale) -> pd.DataFrame:
-    ends = [(order, seed, str(end) if isinstance(end, Exception) else end) for order, seed, end in runs]
-    table = table_of_runs(ends, scale)
+_Outcome = tuple[Order, int, Stages | str]  # an order, a seed, and the scores or the cause of a failure
+
+
+def _table(runs: list[_Outcome], scale: Scale) -> pd.DataFrame:
+    table = table_of_runs(runs, scale)
     causes = table.get("failure", pd.Series([None] * len(table), dtype=object))
     has_result = np.isfinite(table.select_dtypes("number").drop(columns="seed", errors="ignore")).any(axis=1)
     causes = causes.mask(causes.isna() & ~has_result, "Its results are NaN or infinite.")
@@ -47,41 +48,19 @@ def _table(runs: Sequence[tuple[Order, int, Stages | Exception]], scale: Scale) 
             error = EveryRunFailed(f"Every run failed. {first}")
             error.runs = table
             raise error
-        warnings.warn(f"{len(failed)} of {len(table)} runs failed. {first}", stacklevel=4)
+        warnings.warn(f"{len(failed)} of {len(table)} runs failed. {first}", stacklevel=3)
     return table
 
-# %% ../nbs/runs/orders.ipynb #a5079b21
-def _learners_runs(
-    trainer: Trainer, orders: Sequence[Order], seeds: Sequence[int], resources: Resources
-) -> pd.DataFrame:
-    tree = resources.tree(trainer)
+# %% ../nbs/runs/orders.ipynb #66d06cb4
+def _grown(tree: Tree, orders: Sequence[Any], seeds: list[int], resources: Resources) -> list[_Outcome]:
     resources.grow(tree, [Node(order, seed) for seed in seeds for order in orders], "training orders")
     ends = [Node(order, seed) for order in orders for seed in seeds]
-    table = _table(
-        [(end.prefix, end.seed, tree.failure(end) or tree.stages(end)) for end in ends], trainer.scale
-    )
-    sizes = {role: trainer.data.sizes(role) for role in ("train", "val")}
-    table.attrs["examples"] = {task: {role: sizes[role][task] for role in sizes} for task in trainer.names}
-    return table
+    causes = {end: str(error) for end in ends if (error := tree.failure(end))}
+    return [(end.prefix, end.seed, causes[end] if end in causes else tree.stages(end)) for end in ends]
 
 
-def _external_runs(
-    external: External,
-    tasks: dict[str, Any],
-    orders: Sequence[Order],
-    seeds: Sequence[int],
-    resources: Resources,
-) -> pd.DataFrame:
-    def end(order: Any, seed: int) -> Node:
-        return Node(order if external.step else (order,), seed)
-
-    def outcome(node: Node) -> Any:
-        return tree.failure(node) or (tree.stages(node) if external.step else tree.scores[node])
-
-    with external_tree(external, tasks, seeds, resources) as tree:
-        resources.grow(tree, [end(order, seed) for seed in seeds for order in orders], "training orders")
-    runs = [(external._grouped(order), seed, outcome(end(order, seed))) for order in orders for seed in seeds]
-    return _table(runs, external._scale)
+def _whole_run(external: External, edges: Any, seed: int, stages: Any) -> _Outcome:
+    return external._grouped(edges[0]), seed, stages if isinstance(stages, str) else stages[0]
 
 # %% ../nbs/runs/orders.ipynb #235a08a9
 def train_orders(
@@ -133,11 +112,17 @@ def train_orders(
             raise ValueError("An External decides for itself what it scores. Leave out score_untrained.")
         named = external_tasks(tasks)
         checked = [checked_order(as_names(order), named) for order in orders]
-        return _external_runs(learner, named, checked, seeds, resources)
+        with external_tree(learner, named, seeds, resources) as tree:
+            if learner.step:
+                return _table(_grown(tree, checked, seeds, resources), learner._scale)
+            runs = _grown(tree, [(order,) for order in checked], seeds, resources)
+        return _table([_whole_run(learner, *run) for run in runs], learner._scale)
     trainer = Trainer(learner, cast(Iterable[Task], tasks), threads=1, score_untrained=score_untrained)
-    return _learners_runs(
-        trainer, [checked_order(order, trainer.names) for order in orders], seeds, resources
-    )
+    checked = [checked_order(order, trainer.names) for order in orders]
+    table = _table(_grown(resources.tree(trainer), checked, seeds, resources), trainer.scale)
+    sizes = {role: trainer.data.sizes(role) for role in ("train", "val")}
+    table.attrs["examples"] = {task: {role: sizes[role][task] for role in sizes} for task in trainer.names}
+    return table
 
 # %% ../nbs/runs/orders.ipynb #fb10a73f
 def stop_workers() -> None:

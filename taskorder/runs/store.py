@@ -68,23 +68,21 @@ def read_entry(path: Path) -> Entry | None:
         content = path.read_bytes()
     except FileNotFoundError:
         return None
-    newer = None
+    is_newer = False
     with suppress(ValueError, KeyError, TypeError, RuntimeError, SafetensorError):
         has_tensors = path.suffix == ".safetensors"
         header = content[8 : 8 + int.from_bytes(content[:8], "little")]
         envelope = json.loads(json.loads(header)["__metadata__"]["taskorder"] if has_tensors else content)
-        if envelope["format"] > FORMAT_VERSION:
-            newer = envelope["format"]
-        elif path.name == _MARKER:
-            return {}, {}
-        else:
+        if not (is_newer := envelope["format"] > FORMAT_VERSION):
+            if path.name == _MARKER:
+                return {}, {}
             tensors = safetensors.torch.load(content) if has_tensors else {}
             if envelope["checksum"] == _checksum(path.stem, envelope["record"], tensors):
                 return envelope["record"], tensors
-    if newer is not None:
+    if is_newer:
         raise ValueError(
-            f"{path} is in store format {newer}, newer than the format {FORMAT_VERSION} that this version reads. "
-            "It was left as it is. Upgrade taskorder, or choose another folder."
+            f"{path} is in store format {envelope['format']}, newer than the format {FORMAT_VERSION} that this "
+            "version reads. It was left as it is. Upgrade taskorder, or choose another folder."
         )
     warnings.warn(f"The store entry {path} is damaged, and counts as missing.", stacklevel=2)
     return None
@@ -113,6 +111,11 @@ class Store:
     def write(self, kind: str, key: str, content: bytes) -> None:
         write_atomically(self.path(kind, key), content)
 
+    def write_run(self, kind: str, key: str, run: dict[str, Any], scale: Scale) -> None:
+        "Keep a run's record. One whose `stages` are the cause of a failure goes among the failures."
+        record = run | {"metric": scale.name, "higher_is_better": scale.higher_is_better}
+        self.write("failures" if isinstance(run["stages"], str) else kind, key, encode_entry(key, record))
+
     def drop(self, kind: str, key: str) -> None:
         with suppress(OSError):
             self.path(kind, key).unlink()
@@ -129,10 +132,6 @@ def _labels(records: pd.DataFrame) -> pd.Series:
     numbers = studies.groupby(records["learner"]).rank(method="dense").astype(int)
     is_shared = numbers.groupby(records["learner"]).transform("max") > 1
     return records["learner"].mask(is_shared, records["learner"] + " #" + numbers.astype(str))
-
-
-def _scale(record: dict[str, Any]) -> Scale:
-    return Scale(record.get("metric", "accuracy"), record.get("higher_is_better", True))
 
 
 def _runs(records: pd.DataFrame) -> pd.DataFrame:
@@ -178,10 +177,9 @@ def read_store(folder: str | os.PathLike) -> pd.DataFrame:
     if not read_entry(root / _MARKER) and not (root / "runs").is_dir():
         raise FileNotFoundError(f"There is no store in {root}. Name the folder that was given as store=.")
     paths = {path.stem: path for kind in ("failures", "runs") for path in root.glob(f"{kind}/[!.]*.json")}
-    entries = {key: read_entry(path) for key, path in paths.items()}
-    found: list[dict[str, Any]] = [
-        entry[0] | {"key": key, "scale": _scale(entry[0])} for key, entry in entries.items() if entry
-    ]
+    found: list[Any] = [entry[0] | {"key": key} for key, path in paths.items() if (entry := read_entry(path))]
+    for record in found:
+        record["scale"] = Scale(record.get("metric", "accuracy"), record.get("higher_is_better", True))
     repeat_cautions(found)
     records = pd.DataFrame(found, columns=[*_RUN, "study", "scale", *_ORIGIN]).astype({"study": "string"})
     records = records.assign(order=records["order"].map(tuple), learner=_labels(records) if found else [])
@@ -214,14 +212,12 @@ def _unsaved_digest(state: State) -> str | None:
     layout = [(name, type(module).__name__) for name, module in model.named_modules()]
     trainable = [(name, parameter.requires_grad) for name, parameter in model.named_parameters()]
     rest = [each for path, owner in _owners(state).items() for each in _attributes(path, owner, plain=False)]
-    opaque = [
-        each for each in (state.method, state.criterion.own_loss) if isinstance(each, partial | MethodType)
-    ]
+    callables = state.method, state.criterion.own_loss
+    opaque = [each for each in callables if isinstance(each, partial | MethodType)]
     method = state.method if isinstance(state.method, nn.Module) else None
+    saved = [*model.modules(), *model.parameters()]
     try:
-        return fingerprint(
-            (layout, trainable, rest, opaque, method), known=[*model.modules(), *model.parameters()]
-        )
+        return fingerprint((layout, trainable, rest, opaque, method), known=saved)
     except Unreadable:
         return None
 
@@ -232,10 +228,8 @@ def _small_parts(state: State) -> dict[str, tuple[list[Any], dict[str, Tensor]]]
     parts = {}
     for path, owner in _owners(state).items():
         buffers = owner.named_buffers(path, recurse=False) if isinstance(owner, nn.Module) else []
-        parts[path] = (
-            _attributes(path, owner, plain=True),
-            {name: b for name, b in buffers if name not in shared},
-        )
+        own = {name: buffer for name, buffer in buffers if name not in shared}
+        parts[path] = _attributes(path, owner, plain=True), own
     return parts
 
 

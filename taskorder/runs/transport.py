@@ -37,11 +37,8 @@ def _is_large_data(value: Any) -> bool:
     if type(value) is not Tensor or value.layout != torch.strided or vars(value):
         return False
     is_special = value.is_quantized or value.is_meta or value.is_nested or value.is_conj() or value.is_neg()
-    return (
-        not (is_special or value.requires_grad)
-        and value.numel() > 0
-        and value.untyped_storage().nbytes() > _SMALL
-    )
+    is_plain = not (is_special or value.requires_grad)
+    return is_plain and value.numel() > 0 and value.untyped_storage().nbytes() > _SMALL
 
 # %% ../../nbs/runs/transport.ipynb #924c3479
 class _Sharing(cloudpickle.Pickler):
@@ -49,27 +46,23 @@ class _Sharing(cloudpickle.Pickler):
         super().__init__(file)
         self._sources: dict[Any, Any] = {shared_place(tensor): name for name, tensor in known.items()}
         self._copies: dict[Any, Tensor] = {}  # of slices and of whole memories
-        self._originals: dict[
-            int, Tensor
-        ] = {}  # by the id of the copy, held so that their addresses stay taken
+        self._originals: dict[int, Tensor] = {}  # by the copy's id, and held so that no address is used again
         self._sent: Counter[Any] = Counter()
 
     def _view(self, value: Tensor) -> Any:
         storage = value.untyped_storage()
-        memory = value.device, storage.data_ptr(), storage.nbytes(), value.dtype
+        size = storage.nbytes()
+        memory = value.device, storage.data_ptr(), size, value.dtype
         form = tuple(value.shape), value.stride(), value.storage_offset()
         if (memory, form) not in self._copies:
             self._sent[memory] += value.nbytes
-            if value.nbytes < storage.nbytes() and self._sent[memory] <= storage.nbytes():
-                self._copies[memory, form] = value.clone()
-        if (memory, form) in self._copies:
-            self._originals.setdefault(id(self._copies[memory, form]), value)
-            return Tensor.detach, (self._copies[memory, form],)
-        whole = self._copies.setdefault(
-            memory, value.as_strided([storage.nbytes() // value.itemsize], [1], 0)
-        )
-        self._originals[id(whole)] = value
-        return Tensor.as_strided, (whole, *form)
+            if value.nbytes >= size or self._sent[memory] > size:
+                whole = self._copies.setdefault(memory, value.as_strided([size // value.itemsize], [1], 0))
+                self._originals[id(whole)] = value
+                return Tensor.as_strided, (whole, *form)
+            self._copies[memory, form] = value.clone()
+            self._originals[id(self._copies[memory, form])] = value
+        return Tensor.detach, (self._copies[memory, form],)
 
     def reducer_override(self, value: Any) -> Any:
         if (place := shared_place(value)) is not None:
@@ -153,35 +146,28 @@ class Parcel:
         return self._value
 
 # %% ../../nbs/runs/transport.ipynb #2eaea0d5
-def _unpacked(sealed: bytes) -> Exception:
-    form = Parcel(sealed=sealed).open(is_home=True)
-    if isinstance(form, Exception):
-        return form
-    cls, arguments, attributes = form
-    error = cls.__new__(cls)
-    error.args = arguments
-    vars(error).update(attributes)
-    return error
-
-
 class Carried(Exception):
-    "Turns into the exception that it holds when it is unpickled."
+    "Holds an exception on its way from a worker."
 
     sealed: bytes
 
     def opened(self) -> Exception:
-        return _unpacked(self.sealed)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpacked, (self.sealed,)
+        form = Parcel(sealed=self.sealed).open(is_home=True)
+        if isinstance(form, Exception):
+            return form
+        cls, arguments, attributes = form
+        error = cls.__new__(cls)
+        error.args = arguments
+        vars(error).update(attributes)
+        return error
 
 
 def portable(error: Exception) -> Exception:
-    "An exception that reaches another process as `error`, or failing that with its class's name and its message."
+    "An exception that carries `error` to another process, or failing that its class's name and its message."
     carried = Carried(f"{type(error).__name__}: {error}")
     for form in (error, (type(error), error.args, vars(error)), (type(error), (str(error),), {})):
         with suppress(Exception):
             carried.sealed = seal(form)
-            if str(_unpacked(carried.sealed)) == str(error):
+            if str(carried.opened()) == str(error):
                 return carried
     return RuntimeError(str(carried))

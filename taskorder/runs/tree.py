@@ -17,7 +17,7 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from .transport import Parcel
-from .workers import Demand, Job, Pool, ThisProcess, Workers
+from .workers import Demand, Job, Pool, Workers
 
 Order = tuple[str, ...]
 Stages = list[dict[str, float]]
@@ -162,7 +162,8 @@ def _train_node(shared: tuple[Trainee, Any], parent: Parcel, step: _Step) -> Any
         method.fit(trainee, state, prefix[-1], seed)
         scores = method.evaluate(trainee, state, seed)
     except (FloatingPointError, StepFailed) as error:
-        return error.with_traceback(None)  # which would keep the state alive
+        error.__context__ = None  # this and the traceback would keep the state alive
+        return error.with_traceback(None)
     if not step.returns_state:
         return scores, getattr(state, "cautions", ()), None, None
     checkpoint = step.pack(state, [*step.stages, scores]) if step.pack else None
@@ -305,7 +306,7 @@ class Tree(_Known, ExitStack):
         self._workers = workers or Workers(1)
         self._demand = demand
         self._expected: tuple[int, float] | None = None
-        self._pool: Pool | ThisProcess | None = None
+        self._pool: Pool | None = None
 
     def expect(self, width: int, tasks: float) -> None:
         "Size the workers for many calls of `grow`: the most ends of one, and the tasks' training in all."
@@ -356,7 +357,6 @@ class Tree(_Known, ExitStack):
         if self._pool is None:
             demand = self._demand(self._first, *(self._expected or (len(growth.ends), len(growth.waiting))))
             # A state goes along, so that a model that can't be sent is found out now.
-            self._pool = self.enter_context(
-                self._workers.open(_train_node, (self.trainee, self._first), demand)
-            )
-        self._pool.run(growth.jobs(isinstance(self._pool, ThisProcess)))
+            shared = self.trainee, self._first
+            self._pool = self.enter_context(self._workers.open(_train_node, shared, demand))
+        self._pool.run(growth.jobs(is_serial=self._pool.submit is None))
