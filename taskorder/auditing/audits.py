@@ -24,8 +24,7 @@ from ..data.isolation import derive_rng
 from ..data.tasks import checked_order, tasks_by_name
 from ..orders import EveryRunFailed, train_orders
 from ..rankings import Ranking
-from ..runs.external import External, as_names, external_tasks
-from ..runs.external_runs import study_key
+from ..runs.external import External, as_names, external_tasks, study_key
 from ..training.language import Language
 from ..training.learner import Learner, problem_of, scale_of
 from ..training.trainer import Trainer

@@ -31,8 +31,7 @@ from .goal import Goal, Objective, Positions, Space, goal_of, trained_and_watche
 from .halving import HALVING, Outcome, by_short_rehearsals
 from .rehearsal import Rehearser
 from .search import Candidate, Judge, Search, spare_states
-from ..runs.external import External, external_tasks, name_of
-from ..runs.external_runs import ExternalLedger, external_tree
+from ..runs.external import External, ExternalLedger, external_tasks, external_tree, name_of
 from ..runs.resources import Folder, Resources
 from ..runs.tree import Budget, Method, Node, Order, StepFailed, Tree
 from ..training.averaging import UnlikeModels, averaged, drifting_norms, refresh_norms
