@@ -44,7 +44,6 @@ from .runs.store import read_store as read_store
 from .stage import EWC as EWC
 from .stage import Replay as Replay
 from .training.embedding import embed as embed
-from .training.joint import train_jointly as train_jointly
 from .training.learner import Learner as Learner
 from .training.models import relu_net as relu_net
 from .training.models import resnet18 as resnet18
@@ -52,6 +51,7 @@ from .training.problems import Metric as Metric
 from .training.problems import Problem as Problem
 from .training.run import Run as Run
 from .training.run import train as train
+from .training.run import train_jointly as train_jointly
 from .training.saving import load_model as load_model
 
 __version__: str

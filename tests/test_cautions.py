@@ -137,6 +137,43 @@ def test_a_last_linear_layer_that_is_not_the_head_is_refused(share):
         to.train(learner_for(model=TwoHeads(share), head="per-task"), TASKS)
 
 
+class Routed(nn.Module):
+    "Returns a penalty beside its logits, in training."
+
+    def __init__(self, pack):
+        super().__init__()
+        self.body, self.pack = mlp(), pack
+
+    def forward(self, x, **_):
+        logits = self.body(x)
+        return self.pack(logits, logits.square().mean()) if self.training else logits
+
+
+@pytest.mark.parametrize("pack", [lambda z, term: {"logits": z, "aux_loss": term}, lambda z, term: (z, term)])
+def test_a_term_beside_the_logits_is_not_dropped_unasked(pack):
+    learner = learner_for(model=Routed(pack))
+    for call, method in [(to.train, None), (to.train_jointly, None), (to.train, to.Replay(2))]:
+        with pytest.raises(ValueError, match="aux_loss, and no total loss"):
+            call(learner.replace(method=method), TASKS)
+    plain = plain_loop(mlp(), TASKS)[-1]
+    assert_same_weights(to.train(learner.replace(loss=F.cross_entropy), TASKS).model.body, plain)
+    reported = Routed(lambda z, term: pack(z, term.detach()))
+    assert_same_weights(to.train(learner_for(model=reported), TASKS).model.body, plain)
+
+
+def test_a_method_may_add_the_term_itself():
+    def method(stage):
+        def objective(inputs, labels):
+            logits, term = stage.model(inputs)
+            return F.cross_entropy(logits, labels) + term
+
+        stage.fit(objective)
+
+    run = to.train(learner_for(model=Routed(lambda *both: both), method=method), TASKS)
+    plain = plain_loop(mlp(), TASKS, lambda z, y: F.cross_entropy(z, y) + z.square().mean())[-1]
+    assert_same_weights(run.model.body, plain)
+
+
 def test_a_task_id_must_be_among_the_inputs():
     class Needs(nn.Linear):
         def forward(self, x, task_labels):

@@ -483,6 +483,10 @@ def test_a_lightning_module_is_refused_unless_its_training_is_stated():
     for call, settings in [(to.train, {}), (to.train, {"method": to.Replay(2)}), (to.train_jointly, {})]:
         with pytest.raises(ValueError, match="own training_step"):
             call(learner_for(model=Module(), **settings), tasks)
+    with pytest.raises(ValueError, match="own training_step"):
+        to.train(learner_for(model=torch.nn.Sequential(Module())), tasks)
+    on_frozen = torch.nn.Sequential(Module().requires_grad_(False), torch.nn.Linear(3, 3).double())
+    assert_same_weights(to.train(learner_for(model=on_frozen), tasks).model, plain_loop(on_frozen, tasks)[-1])
     stated = learner_for(model=Module(), loss=lambda z, y: 2 * F.cross_entropy(z, y))
     with pytest.raises(ValueError, match="own configure_optimizers"):
         to.train(stated.replace(lr=0.1), tasks)

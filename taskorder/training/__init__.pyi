@@ -1,1 +1,1 @@
-from .joint import Joint as Joint
+from .run import Joint as Joint

@@ -20,29 +20,27 @@ from ..data.examples import Examples
 from ..data.images import has_fixed_images
 from ..data.isolation import Ambient, derive_seed, isolated
 from ..data.tasks import Task, tasks_by_name, varies
+from .fast_paths import suits_channels_last
 from .learner import Learner
 from .modules import copy_module
 from .placement import TaskData, first_and_last, settle_layout, tried
 from .problems import Problem
 from .scoring import mixes_examples
-from .start import suits_channels_last
 from .state import Criterion, State
 
-# %% ../../nbs/training/embedding.ipynb #2f76eb70
-def _mean_over_tokens(hidden: Tensor, inputs: Inputs) -> Tensor:
+# %% ../../nbs/training/embedding.ipynb #b38a6f01
+def _default_output(outputs: Any, inputs: Inputs) -> Any:
+    if not isinstance(outputs, Mapping):
+        return outputs[0] if isinstance(outputs, tuple | list) else outputs
+    if "last_hidden_state" not in outputs:
+        return outputs.get("logits", outputs)
+    hidden = outputs["last_hidden_state"].float()
+    if hidden.ndim != 3:
+        return hidden.flatten(2).mean(2)
     mask = inputs.get("attention_mask") if isinstance(inputs, dict) else None
     if mask is None or mask.shape != hidden.shape[:2]:
         return hidden.mean(1)
     return (hidden * mask[..., None]).sum(1) / mask.sum(1, keepdim=True).clamp(min=1)
-
-
-def _default_output(outputs: Any, inputs: Inputs) -> Any:
-    if isinstance(outputs, Mapping) and "last_hidden_state" in outputs:
-        hidden = outputs["last_hidden_state"].float()
-        return _mean_over_tokens(hidden, inputs) if hidden.ndim == 3 else hidden.flatten(2).mean(2)
-    if isinstance(outputs, Mapping):
-        return outputs.get("logits", outputs)
-    return outputs[0] if isinstance(outputs, tuple | list) else outputs
 
 # %% ../../nbs/training/embedding.ipynb #98cb7dec
 @dataclass(frozen=True)

@@ -154,9 +154,6 @@ class Tokens(_Texts):
             return f"needs logits of shape (examples, tokens, classes), but the model gives {shape}."
         return stray_label(targets[targets != IGNORED], shape[2])
 
-    def _width(self, targets: Tensor) -> int | None:
-        return max(int(targets.max()) + 1, 2)
-
     def _shuffled(self, parts: list[Tensor], rng: np.random.Generator) -> Sequence[Tensor]:
         counted = super()._shuffled([part[part != IGNORED] for part in parts], rng)
         return [part.masked_scatter(part != IGNORED, each) for part, each in zip(parts, counted, strict=True)]
@@ -220,9 +217,6 @@ class Language(Tokens):
     def _padded(self, inputs: Inputs, targets: Tensor) -> Tensor:
         return super()._padded(inputs, targets) if self.is_causal else self._padding_in(targets)
 
-    def _misread(self, width: int) -> bool:
-        return True
-
     def tally(self, outputs: Tensor, targets: Tensor) -> Sequence[Any]:
         return Problem.tally(self, outputs, targets)
 
@@ -269,6 +263,3 @@ class Language(Tokens):
                 "For labels that are already shifted, or for a masked language model, use problem='tokens'."
             )
         return super()._misfit(shape, inputs, targets)
-
-    def _width(self, targets: Tensor) -> None:
-        return None

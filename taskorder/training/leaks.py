@@ -26,6 +26,7 @@ from ..base.arguments import origin
 
 # %% ../../nbs/training/leaks.ipynb #51314662
 Steps = list[dis.Instruction]
+_origin = cache(origin)
 
 
 def codes(code: CodeType) -> list[CodeType]:
@@ -59,9 +60,6 @@ def is_users(value: Any) -> bool:
     if isinstance(value, FunctionType):  # not __module__, which a decorator copies from what it wraps
         return _origin(value.__globals__.get("__name__", "__main__")) == "user"
     return _origin(value.__name__ if isinstance(value, ModuleType) else value.__module__) == "user"
-
-
-_origin = cache(origin)
 
 # %% ../../nbs/training/leaks.ipynb #319e5346
 _NO_NEXT = ("RETURN_VALUE", "RETURN_CONST", "RAISE_", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD")
@@ -160,11 +158,8 @@ def _uses(code: CodeType) -> dict[str, bool]:
     read: set[Any] = {_RESULT}
     while new := {name for places, names in flows if (places - verbs) & read for name in names} - read:
         read |= new
-    return {
-        name: name in read
-        for name in read.union(*(places for places, _ in flows))
-        if isinstance(name, str) and name
-    }
+    used = read.union(*(places for places, _ in flows))
+    return {name: name in read for name in used if isinstance(name, str) and name}
 
 # %% ../../nbs/training/leaks.ipynb #8cdc9081
 _MOST_ITEMS = 32  # of a container, beyond which only its length is watched
@@ -175,9 +170,8 @@ def _variables(function: FunctionType) -> dict[str, Any]:
     "The globals, closure and defaults that a function uses."
     code = function.__code__
     named = global_names(code) & function.__globals__.keys()
-    defaults = zip(
-        code.co_varnames[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1], strict=False
-    )
+    arguments = code.co_varnames[: code.co_argcount]
+    defaults = zip(arguments[::-1], (function.__defaults__ or ())[::-1], strict=False)
     found = {name: function.__globals__[name] for name in named} | closure(function)
     found |= dict(defaults) | (function.__kwdefaults__ or {})
     return {name: found[name] for name in _uses(code) if name in found}
@@ -194,6 +188,8 @@ def _members(value: Any) -> Mapping[str, Any]:
     if isinstance(value, dict | list | tuple | deque):
         items = itertools.islice(value.values() if isinstance(value, dict) else value, _MOST_ITEMS)
         return {f"_{index}": item for index, item in enumerate(items)}
+    if isinstance(value, type | ModuleType) and not is_users(value):
+        return {}
     attributes = {f".{name}": each for name, each in getattr(value, "__dict__", {}).items()}
     if isinstance(value, FunctionType):
         return attributes | {"_wrapped": attributes.get(".__wrapped__")}
@@ -201,20 +197,15 @@ def _members(value: Any) -> Mapping[str, Any]:
         attributes.pop(".training", None)
         parts = [value._parameters, value._buffers, value._modules]
         return attributes | {"_class": type(value), "_parts": parts}
-    if not isinstance(value, type | ModuleType):
-        is_open = isinstance(value, SimpleNamespace) or is_users(type(value))
-        return attributes | {"_class": type(value)} if is_open else {}
     if isinstance(value, type):
         is_called_by_library = not all(map(is_users, value.__mro__[:-1]))
-        for name, each in vars(value).items():
-            if (
-                isinstance(each, FunctionType)
-                and name != "__init__"
-                and (is_called_by_library or name[:2] == "__")
-            ):
-                attributes[f"_{name}"] = each
-        attributes["_bases"] = value.__bases__
-    return attributes if is_users(value) else {}
+        methods = [name for name, each in vars(value).items() if isinstance(each, FunctionType)]
+        called = [
+            name for name in methods if name != "__init__" and (is_called_by_library or name[:2] == "__")
+        ]
+        return attributes | {f"_{name}": vars(value)[name] for name in called} | {"_bases": value.__bases__}
+    is_open = isinstance(value, SimpleNamespace | ModuleType) or is_users(type(value))
+    return attributes | {"_class": type(value)} if is_open else {}
 
 # %% ../../nbs/training/leaks.ipynb #98d8095c
 def _mark(value: Any) -> Any:
@@ -234,38 +225,37 @@ def _mark(value: Any) -> Any:
     return len(value) if isinstance(value, dict | list | set | deque) else None
 
 # %% ../../nbs/training/leaks.ipynb #292079a6
-class _Survey:
-    "The marks of all that some values, by the name of their setting, can read."
+def _survey(watched: Mapping[str, Any], attributes: dict[str, bool]) -> dict[tuple[str, ...], Any]:
+    "The marks of all that some values, by the name of their setting, can read. Adds to the used `attributes`."
+    known = dict(attributes)
+    marks: dict[tuple[str, ...], Any] = {}
+    seen: dict[tuple[int, bool], Any] = {}
 
-    def __init__(self, watched: Mapping[str, Any]) -> None:
-        self.uses: dict[str, bool] = {}  # of attributes, by any function that is reached
-        known = None
-        while known != self.uses:
-            known = dict(self.uses)
-            self.marks: dict[tuple[str, ...], Any] = {}
-            self._seen: dict[tuple[int, bool], Any] = {}
-            for name, value in watched.items():
-                self._visit(value, (name,), True)
-
-    def _visit(self, value: Any, path: tuple[str, ...], is_read: bool) -> None:
+    def visit(value: Any, path: tuple[str, ...], is_read: bool) -> None:
         if is_read:
-            self.marks[path] = _mark(value)
-        if len(path) > _DEPTH or (id(value), is_read) in self._seen:
+            marks[path] = _mark(value)
+        if len(path) > _DEPTH or (id(value), is_read) in seen:
             return
-        self._seen[id(value), is_read] = value  # held, so that its id isn't used again
+        seen[id(value), is_read] = value  # held, so that its id isn't used again
         if isinstance(value, FunctionType) and is_users(value):
             uses = _uses(value.__code__)
-            self.uses |= {name: uses[name] or self.uses.get(name, False) for name in uses if name[0] == "."}
+            attributes.update({n: uses[n] or attributes.get(n, False) for n in uses if n[0] == "."})
             for name, variable in _variables(value).items():
-                self._visit(variable, (*path, name), uses[name])
+                visit(variable, (*path, name), uses[name])
         for name, member in _members(value).items():
-            if name[0] != "." or name in self.uses:
-                self._visit(member, (*path, name), self.uses.get(name, is_read))
+            if name[0] != "." or name in attributes:
+                visit(member, (*path, name), attributes.get(name, is_read))
+
+    for name, value in watched.items():
+        visit(value, (name,), True)
+    return marks if attributes == known else _survey(watched, attributes)
 
 
-def mentions(value: Any, *attributes: str) -> bool:
-    "Whether the user's code that `value` reaches uses one of these attributes."
-    return not _Survey({"": value}).uses.keys().isdisjoint(f".{name}" for name in attributes)
+def mentions(value: Any, *names: str) -> bool:
+    "Whether the user's code that `value` reaches uses an attribute of one of these names."
+    attributes: dict[str, bool] = {}
+    _survey({"": value}, attributes)
+    return any(f".{name}" in attributes for name in names)
 
 # %% ../../nbs/training/leaks.ipynb #026f559d
 def model_code(model: nn.Module) -> list[Any]:
@@ -280,9 +270,10 @@ def model_code(model: nn.Module) -> list[Any]:
 @contextmanager
 def without_leaks(watched: Mapping[str, Any]) -> Iterator[None]:
     "Refuse a block that changes anything which these values, by the name of their setting, can read."
-    before = _Survey(watched).marks
+    attributes: dict[str, bool] = {}
+    before = _survey(watched, attributes)
     yield
-    after = _Survey(watched).marks
+    after = _survey(watched, attributes)
     for path in (path for path, mark in before.items() if after.get(path, mark) != mark):
         name = next(part for part in path[::-1] if part[0] != "_").lstrip(" .")
         raise ValueError(

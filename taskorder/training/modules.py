@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['Constants', 'NormLayer', 'logits_of', 'constants', 'lazy_copy', 'shared_place', 'shared', 'own_constants',
            'unchanged', 'share_again', 'hooks_of', 'mended', 'copy_module', 'frozen_statistics', 'hold_frozen',
-           'kept_in_eval', 'cast_inputs', 'cast_outputs', 'float_dtype', 'widen_half_precision']
+           'kept_in_eval', 'cast_inputs', 'cast_outputs', 'float_dtype', 'widen_half_precision', 'own_model']
 
 # %% ../../nbs/training/modules.ipynb #e42893b1
 import copy
+from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from functools import partial
@@ -79,25 +80,28 @@ def shared(tensor: Tensor) -> Tensor:
 
 def own_constants(model: nn.Module) -> None:
     "Give the model its own frozen weights, where writing to shared ones wouldn't."
-    for tensor in constants(model).values():
-        if tensor.device.type not in _COPY_ON_WRITE:
+    if next(model.parameters()).device.type not in _COPY_ON_WRITE:
+        for tensor in constants(model).values():
             tensor.data = tensor.data.clone()
 
 # %% ../../nbs/training/modules.ipynb #e9a24b29
 def unchanged(model: nn.Module, known: Constants) -> set[str]:
     "The names of the model's constants that lie in the same memory as the `known` ones."
-    places = {name: shared_place(tensor) for name, tensor in constants(model).items() if name in known}
+    held = constants(model) if known else {}
+    places = {name: shared_place(held[name]) for name in held if name in known}
     return {name for name, place in places.items() if place and place == shared_place(known[name])}
 
 
-def share_again(model: nn.Module, known: Constants) -> None:
-    "Make the model's constants share memory with the `known` ones that they equal."
-    done = unchanged(model, known)
+def share_again(model: nn.Module, known: Constants) -> set[str]:
+    "Make the model's constants share memory with the `known` ones that they equal. Returns the names of all that do."
+    if len(done := unchanged(model, known)) == len(known):
+        return done
     for name, tensor in constants(model).items():
         if name in known and name not in done:
             forms = [(each.dtype, each.device, each.stride()) for each in (tensor, known[name])]
             if forms[0] == forms[1] and torch.equal(tensor, known[name]):
                 tensor.data = shared(known[name])
+    return unchanged(model, known)
 
 # %% ../../nbs/training/modules.ipynb #14dc035a
 def hooks_of(model: nn.Module) -> list[list[Any]]:
@@ -119,7 +123,8 @@ def mended(model: nn.Module, hooks: list[list[Any]]) -> nn.Module:
 def copy_module(model: nn.Module) -> nn.Module:
     "A deep copy of `model`, even if it holds attributes that `deepcopy` refuses."
     attributes = [value for module in model.modules() for value in vars(module).values()]
-    ready = {id(t): t.detach().clone() for t in attributes if isinstance(t, Tensor) and not t.is_leaf}
+    ready = {id(each): type(each)() for each in attributes if type(each) in (OrderedDict, set) and not each}
+    ready |= {id(t): t.detach().clone() for t in attributes if isinstance(t, Tensor) and not t.is_leaf}
     for tensor in constants(model).values():
         values = lazy_copy(tensor)
         ready[id(tensor)] = nn.Parameter(values, False) if isinstance(tensor, nn.Parameter) else values
@@ -151,6 +156,8 @@ def frozen_statistics(module: nn.Module, is_frozen: bool = False) -> Iterator[nn
     "The frozen layers that keep statistics. `is_frozen` decides for a module that has no weights."
     if weights := list(module.parameters()):
         is_frozen = not any(weight.requires_grad for weight in weights)
+    if not is_frozen and all(weight.requires_grad for weight in weights):
+        return
     if is_frozen and _keeps_statistics(module):
         yield module
     follows_frozen = False
@@ -244,3 +251,17 @@ def widen_half_precision(model: nn.Module) -> None:
         _cast_between(model, min(frozen, key=torch.numel), widened)
     elif layers:
         model.float()
+
+# %% ../../nbs/training/modules.ipynb #0917598e
+def own_model(model: Any) -> nn.Module:
+    "A copy of a module, or of the one that a function builds, in a precision that can be trained."
+    built = model if isinstance(model, nn.Module) else model()
+    if not isinstance(built, nn.Module):
+        raise TypeError(
+            f"The model function must return an nn.Module, but returned a {type(built).__name__}."
+        )
+    copied = copy_module(built)
+    if not all(parameter.is_leaf for parameter in copied.parameters()):
+        raise TypeError("A copy of a TorchScript module can't be trained. Give it before torch.jit.script.")
+    widen_half_precision(copied)
+    return copied

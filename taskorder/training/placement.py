@@ -18,14 +18,26 @@ import torch
 from torch import Tensor, nn
 
 from ..data.batches import Inputs, Pair, has_rows, input_shape, input_tensors, map_pair, rows_of
-from ..data.examples import Examples, binary_inputs, with_bytes_settled
-from ..data.tasks import Task, task_examples, task_numbers, tasks_by_name
+from ..data.classes import Numbers, Translated, common_numbers, translated, translation
+from ..data.examples import Examples, binary_inputs, collated, with_bytes_settled
+from ..data.images import has_fixed_images
+from taskorder.data.tasks import (
+    Task,
+    draws,
+    ignores_seed,
+    reader,
+    task_examples,
+    task_numbers,
+    tasks_by_name,
+    varies,
+)
 from .learner import Learner, problem_of
 from .modules import float_dtype
 from .state import Criterion
 
 # %% auto #0
-__all__ = ['TaskData', 'first_and_last', 'tried', 'layout_for', 'settle_layout', 'SortedTexts', 'sorted_texts']
+__all__ = ['TaskData', 'first_and_last', 'tried', 'layout_for', 'settle_layout', 'match_classes', 'settle_randomness',
+           'SortedTexts', 'sorted_texts']
 
 # %% ../../nbs/training/placement.ipynb #d8099183
 def _resolve_device(wanted: str | torch.device) -> torch.device:
@@ -97,7 +109,8 @@ class TaskData:
 
     def fast_examples(self, name: str, role: str, model: nn.Module) -> Examples:
         "The same split in its fastest form, which no method or measure is handed."
-        return replace(self.examples(name, role, model), is_channels_last=self.is_channels_last)
+        examples = self.examples(name, role, model)
+        return replace(examples, is_channels_last=True) if self.is_channels_last else examples
 
     def sorted_texts(self, name: str, model: nn.Module, size: int) -> SortedTexts | None:
         "A validation split in batches of like lengths, if it can be."
@@ -177,20 +190,120 @@ def settle_layout(model: nn.Module, criterion: Criterion, precision: str, data: 
     binary = binary_inputs([data.splits[name, "train"] for name in data.scored])
     data.serve({key: with_bytes_settled(split, binary) for key, split in data.splits.items()})
 
-# %% ../../nbs/training/placement.ipynb #bf4d0c5f
+# %% ../../nbs/training/placement.ipynb #988f819a
+def _model_numbers(model: nn.Module, width: int) -> Numbers:
+    "The output that the model's configuration names for each class, if it describes a head of this `width`."
+    for module in model.modules():
+        config = getattr(module, "config", None)
+        pairs = [(name, label) for label, name in (getattr(config, "id2label", None) or {}).items()]
+        pairs += (getattr(config, "label2id", None) or {}).items()
+        numbers = {str(name): int(label) for name, label in pairs if not str(name).startswith("LABEL_")}
+        if set(numbers.values()) == set(range(width)):
+            return numbers
+    return {}
+
+
+def _renumber(data: TaskData, task: str, common: Numbers) -> None:
+    "Serve a task's classes under the labels that `common` gives them. The caller's data is left as it is."
+    new = {name: common[name] for name in data.numbers[task]}
+    table = translation(data.numbers[task], new)
+
+    def renumbered(split: Examples) -> Examples:
+        tensors, held = (
+            pair and (pair[0], translated(pair[1], table)) for pair in (split.tensors, split.held)
+        )
+        items, plain = (each and Translated(each, table, new) for each in (split.dataset, split.unaugmented))
+        return replace(split, tensors=tensors, held=held, dataset=items, unaugmented=plain)
+
+    if new != data.numbers[task]:
+        data.serve({key: renumbered(split) for key, split in data.splits.items() if key[0] == task})
+        data.numbers = data.numbers | {task: new}
+
+# %% ../../nbs/training/placement.ipynb #1fd7f5bd
+def _check_head_is_used(data: TaskData, width: int) -> None:
+    "Refuse a head that was built for class-incremental learning, on labels that weren't."
+    groups = list(data.classes.values())
+    most = max(map(len, groups))
+    if all(groups) and width == sum(map(len, groups)) == len(set().union(*groups)) > most:
+        highest = max(int(y.max()) for name in data.names for _, y in data.splits[name, "train"].chunks(512))
+        if highest < most:
+            raise ValueError(
+                f"The model has {width} outputs, one for each class, but each task's classes were relabelled from 0. "
+                "For class-incremental learning, pass relabel=False where the tasks are made. For tasks that "
+                f"share their labels, give the model {most} outputs, or use head='per-task'."
+            )
+
+
+def _spelt_alike(tasks: dict[str, Numbers]) -> dict[str, Numbers]:
+    "One spelling for the classes that differ only in case, unless they are letters or a task tells them apart."
+    if any(len({name.casefold() for name in numbers}) < len(numbers) for numbers in tasks.values()):
+        return tasks
+    words = {name.casefold(): name for name in sorted(set().union(*tasks.values())) if len(name) > 1}
+    return {
+        task: {words.get(name.casefold(), name): own[name] for name in own} for task, own in tasks.items()
+    }
+
+
+def match_classes(learner: Learner, data: TaskData, model: nn.Module, width: int) -> None:
+    "Serve each named class under one label, in a head of this `width`."
+    named = {} if learner.resize_heads else _model_numbers(model, width)
+    if learner.head == "per-task":
+        for task, numbers in data.numbers.items():
+            if {name.casefold() for name in numbers} <= {name.casefold() for name in named}:
+                _renumber(data, task, common_numbers([numbers], named, width))
+        return
+    if not named:
+        _check_head_is_used(data, width)
+    if len({name.casefold() for name in named}) == len(named):
+        data.numbers = _spelt_alike(data.numbers)
+    if data.is_grouped and len(set().union(*data.numbers.values())) > width:
+        return  # the head's outputs are places in the user's groups, and not classes
+    # The trained tasks come first, so that watching a task changes no other's labels.
+    for names in dict.fromkeys([data.names, data.scored]):
+        tasks = [task for task in names if task in data.numbers]
+        named = named | common_numbers([data.numbers[task] for task in tasks], named, width)
+        for task in tasks:
+            _renumber(data, task, named)
+
+# %% ../../nbs/training/placement.ipynb #e33ff223
+def settle_randomness(learner: Learner, data: TaskData, may_mask: bool) -> None:
+    "Note which training splits are random, and refuse randomness that would spoil a score."
+    for (task, role), split in data.splits.items():
+        if split.tensors or has_fixed_images(split):
+            continue
+        read = reader(split.dataset) if may_mask else partial(collated, split)
+        if role == "val" and varies(read, len(split)):
+            raise ValueError(
+                f"{split.where} is read with random augmentation, so its scores would be those of altered examples. "
+                "Give it the transforms for evaluation, and augment in the training Dataset and not in collate=."
+            )
+        is_unseeded = role == "train" and ignores_seed(read, len(split))
+        if is_unseeded and learner.key is None:
+            raise ValueError(
+                f"{split.where} gives other examples each time it is read, whatever the seed, so a run would depend on "
+                "those before it. Let it draw from torch's, NumPy's or Python's global generator, or seed its own from "
+                "one of those for each item, as in np.random.default_rng(np.random.randint(2**31))."
+            )
+        if is_unseeded or (role == "train" and draws(partial(collated, split), len(split))):
+            data.serve({(task, role): replace(split, is_random=True)})
+
+# %% ../../nbs/training/placement.ipynb #95a51326
 _MOST_BYTES = 16e6
 
 
-def _mask_of(batch: Pair) -> Tensor | None:
-    mask = batch[0].get("attention_mask") if isinstance(batch[0], dict) else None
-    return mask.bool().cpu() if mask is not None and mask.ndim == 2 and has_rows(batch) else None
-
-
-def _unpadded(batch: Pair, mask: Tensor) -> Iterator[list[Tensor]]:
-    "All that the batch holds of each example, less its padding."
-    tensors = [each.cpu() for each in (*input_tensors(batch[0]), batch[1])]
-    for row, is_real in enumerate(mask):
-        yield [each[row, is_real] if each.shape[:2] == mask.shape else each[row] for each in tensors]
+def _unpadded(batches: Iterable[Pair]) -> list[list]:
+    "Each example's mask and all else that it holds, less its padding. It is empty unless they are texts that fit."
+    texts = []
+    room = _MOST_BYTES
+    for inputs, targets in batches:
+        mask = inputs.get("attention_mask") if isinstance(inputs, dict) else None
+        room -= sum(each.nbytes for each in input_tensors(inputs))
+        if mask is None or mask.ndim != 2 or not has_rows((inputs, targets)) or room < 0:
+            return []
+        tensors = [each.cpu() for each in (mask, *input_tensors(inputs), targets)]
+        for row, is_real in enumerate(mask.bool().cpu()):
+            texts.append([t[row, is_real] if t.shape[:2] == mask.shape else t[row] for t in tensors])
+    return texts
 
 # %% ../../nbs/training/placement.ipynb #d74394cf
 @dataclass(frozen=True)
@@ -198,41 +311,26 @@ class SortedTexts:
     "A split's batches, and its shortest text with no padding and with the most."
 
     kept: list[Pair]
-    bare: Pair
-    padded: Pair
-
-    def batches(self) -> Iterator[Pair]:
-        "Copies, since a model may work in place."
-        return (map_pair(torch.clone, batch) for batch in self.kept)
+    shortest: tuple[Pair, Pair]
 
     @torch.no_grad()
-    def suits(self, predict: Callable[[Inputs, Tensor], Tensor]) -> bool:
-        "Whether padding makes no difference to this model. Training can change that, so it is asked each time."
-        bare, padded = (predict(*map_pair(torch.clone, batch)) for batch in (self.bare, self.padded))
-        return bare.shape == padded.shape and torch.allclose(bare, padded, rtol=1e-5, atol=1e-5)
+    def batches_for(self, predict: Callable[[Inputs, Tensor], Tensor]) -> Iterator[Pair] | None:
+        "Copies, since a model may work in place, or None if padding makes a difference to this one."
+        bare, padded = (predict(*map_pair(torch.clone, batch)) for batch in self.shortest)
+        is_alike = bare.shape == padded.shape and torch.allclose(bare, padded, rtol=1e-5, atol=1e-5)
+        return (map_pair(torch.clone, batch) for batch in self.kept) if is_alike else None
 
 # %% ../../nbs/training/placement.ipynb #eb1d4d81
 def sorted_texts(examples: Examples, size: int) -> SortedTexts | None:
     "The split in batches of `size`, or None if it isn't text that `collate` pads and leaves alike."
     if examples.collate is None or examples.is_mixed or len(examples) <= size:
         return None
-    texts: list[list[Tensor]] = []
-    lengths, room = [], _MOST_BYTES
-    for batch in examples.chunks(size):
-        room -= sum(each.nbytes for each in input_tensors(batch[0]))
-        if (mask := _mask_of(batch)) is None or room < 0:
-            return None
-        texts += _unpadded(batch, mask)
-        lengths += mask.sum(1).tolist()
-    if len(lengths) != len(examples):
+    if len(texts := _unpadded(examples.chunks(size))) != len(examples):
         return None
-    rows = np.argsort(lengths, kind="stable")
+    rows = np.argsort([len(text[0]) for text in texts], kind="stable")
     kept = list(examples.chunks(size, rows))
-    again = [
-        text for batch in kept if (mask := _mask_of(batch)) is not None for text in _unpadded(batch, mask)
-    ]
-    if len(again) != len(rows) or not all(
-        all(map(torch.equal, texts[row], text)) for row, text in zip(rows, again, strict=True)
-    ):
+    again = _unpadded(kept)
+    is_alike = (all(map(torch.equal, texts[row], text)) for row, text in zip(rows, again, strict=True))
+    if len(again) != len(rows) or not all(is_alike):
         return None
-    return SortedTexts(kept, examples.take(rows[:1]), rows_of(examples.take(rows[[0, -1]]), slice(1)))
+    return SortedTexts(kept, (examples.take(rows[:1]), rows_of(examples.take(rows[[0, -1]]), slice(1))))

@@ -49,13 +49,6 @@ class _Hooks:
     def _misfit(self, shape: tuple[int, ...], inputs: Inputs, targets: Tensor) -> str | None:
         "What is wrong with a batch, for a model that gave outputs of this `shape` for some other batch."
 
-    def _misread(self, width: int) -> bool:
-        "Whether the score would be wrong for this many outputs that end in a sigmoid or softmax."
-        return False
-
-    def _width(self, targets: Tensor) -> int | None:
-        "The outputs that a head needs for these targets, if that is known."
-
     def _chance(self, targets: Tensor) -> float | None:
         "The score of the best constant prediction, if that is known."
 
@@ -212,12 +205,6 @@ class Classification(Problem):
             )
         return stray_label(targets, shape[1] if len(shape) == 2 else 1)
 
-    def _misread(self, width: int) -> bool:
-        return width == 1
-
-    def _width(self, targets: Tensor) -> int:
-        return max(int(targets.max()) + 1, 2)
-
     def _chance(self, targets: Tensor) -> float:
         return targets.bincount().max().item() / len(targets)
 
@@ -230,9 +217,6 @@ class _OutputPerTarget(Problem):
             f"has {tuple(targets.shape[1:]) or 'single'} targets for an example, but the model gives "
             f"{shape[1:] or 1}. Give the model an output for each target."
         )
-
-    def _width(self, targets: Tensor) -> int:
-        return targets[0].numel()
 
 # %% ../../nbs/training/problems.ipynb #078dace0
 def _needs_one_shape(function: Any) -> bool:
@@ -308,6 +292,3 @@ class Multilabel(_OutputPerTarget):
     def _arguments(self, use: str, function: Any, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         outputs = outputs.reshape(targets.shape)
         return (outputs.sigmoid(), targets) if use == "torchmetrics" else (outputs, targets.to(outputs.dtype))
-
-    def _misread(self, width: int) -> bool:
-        return True

@@ -29,8 +29,7 @@ from ..base.arguments import listing, one_of
 from ..data.isolation import derive_seed, isolated
 from .averaging import lora_factors, named_tensors, stack_adapters
 from .learner import Learner
-from .modules import unchanged
-from .start import own_model
+from .modules import own_model, unchanged
 from .state import State, put_head
 
 _FORMAT = 1

@@ -10,7 +10,7 @@ __all__ = ['Head', 'own_copy', 'models_loss', 'Criterion', 'parts_of', 'head_nam
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -21,23 +21,16 @@ from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
 
 from ..data.batches import Inputs, Pair, input_shape, input_tensors, joined, rows_of
+from . import modules
 from .language import IGNORED, Tokens
 from .learner import PROBLEMS, Learner, metric_of, problem_of
-from taskorder.training.modules import (
-    Constants,
-    copy_module,
-    float_dtype,
-    frozen_statistics,
-    hooks_of,
-    mended,
-)
 from .problems import Multilabel, Problem
 
 # %% ../../nbs/training/state.ipynb #f2003031
 def own_copy(value: Any) -> Any:
     "A deep copy of a user's object. One that can't be copied is shared."
     with suppress(TypeError):
-        return copy_module(value) if isinstance(value, nn.Module) else deepcopy(value)
+        return modules.copy_module(value) if isinstance(value, nn.Module) else deepcopy(value)
     return value
 
 
@@ -75,16 +68,17 @@ class Criterion:
     problem: Problem = PROBLEMS["classification"]
     own_loss: Any = None
     asks_model: bool = False  # for the loss that training minimises
+    lacks_term: bool = False  # which the model returns beside its logits
 
     @classmethod
     def of(cls, learner: Learner, model: nn.Module, device: torch.device) -> "Criterion":
         metric = metric_of(learner)
         problem = own_copy(problem_of(learner))._suited(model, learner.loss, metric and metric.function)
-        dtype = torch.promote_types(float_dtype(model), torch.float32)
+        dtype = torch.promote_types(modules.float_dtype(model), torch.float32)
         return cls(problem, _placed(own_copy(learner.loss), device, dtype))
 
     def __deepcopy__(self, _: Any) -> "Criterion":
-        return Criterion(own_copy(self.problem), own_copy(self.own_loss), self.asks_model)
+        return replace(self, problem=own_copy(self.problem), own_loss=own_copy(self.own_loss))
 
     @property
     def is_built_in(self) -> bool:
@@ -105,6 +99,11 @@ class Criterion:
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         "The mean loss of these outputs."
+        if self.lacks_term:
+            raise ValueError(
+                "The model returns a term beside its logits, such as an aux_loss, and no total loss. Let its forward "
+                "take labels=None and return the total under the key 'loss', or give a loss= to train without the term."
+            )
         if self.own_loss is None or self.problem.count(targets) == 0:
             value = self.problem.loss(outputs, targets)
         else:
@@ -190,24 +189,25 @@ class State:
     kept_in_eval: tuple[str, ...] = ()
     trained: tuple[str, ...] = ()
     criterion: Criterion = field(default_factory=Criterion)
-    constants: Constants = field(default_factory=dict)  # as they were at the start
+    constants: modules.Constants = field(default_factory=dict)  # as they were at the start
     averaged: int = 1  # the number of models that this one is the mean of
     cautions: tuple[str, ...] = ()  # to be warned of, wherever the run ends up
 
     def copy(self) -> "State":
         # What a method remembers of the model must point at the copy.
-        old, new = ([*each.modules(), *each.parameters()] for each in (self.model, copy_module(self.model)))
+        models = self.model, modules.copy_module(self.model)
+        old, new = ([*each.modules(), *each.parameters()] for each in models)
         copies: dict[int, Any] = dict(zip(map(id, old), new, strict=True))
         # A head is replaced and never changed in place, so it needs no copy either.
         copies |= {id(each): each for each in [self.constants, *self.heads.values()]}
         return State(**deepcopy(vars(self), copies))
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return vars(self), hooks_of(self.model)
+        return vars(self), modules.hooks_of(self.model)
 
     def __setstate__(self, parts: tuple[Any, ...]) -> None:
         vars(self).update(parts[0])
-        mended(self.model, parts[1])
+        modules.mended(self.model, parts[1])
 
     def caution(self, *sentences: str) -> None:
         self.cautions = tuple(dict.fromkeys([*self.cautions, *sentences]))
@@ -215,7 +215,7 @@ class State:
     def training_mode(self, model: nn.Module) -> None:
         "Switch to training, but for the parts that stay in evaluation mode."
         model.train()
-        frozen = set(frozen_statistics(model))  # a method may have frozen more
+        frozen = set(modules.frozen_statistics(model))  # a method may have frozen more
         for name, module in model.named_modules():
             if name in self.kept_in_eval or module in frozen:
                 module.training = False

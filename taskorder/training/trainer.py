@@ -9,14 +9,14 @@ __all__ = ['NUMERICS_VERSION', 'check_learner', 'guarded', 'Trainer']
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
-from copy import copy
+from copy import copy, deepcopy
 from dataclasses import replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..base.arguments import whole_number
 from ..data.examples import Examples
@@ -24,16 +24,16 @@ from ..data.images import with_images_held
 from ..data.isolation import Ambient, derive_rng, derive_seed, isolated
 from ..data.tasks import Task
 from ..stage import Stage
-from . import modules
-from .checks import OWN_LOSS, is_finite, refuse_own_training, refuse_peeking, traits
-from .fast_paths import can_fuse, fused_logits
+from . import checks, modules
+from .fast_paths import can_fuse, fused_logits, suits_channels_last
+from .language import Tokens
 from .leaks import model_code, without_leaks
 from .learner import Learner, batches, example_count, highest_rate, scale_of, step_count
 from .loop import Objective, diverged, take_steps, working_copy
-from .placement import TaskData, settle_layout
-from .scoring import chunk_size, score
-from .start import add_heads, bare_state, check_start
-from .state import State, own_copy
+from .placement import TaskData, layout_for, match_classes, settle_layout, settle_randomness
+from .problems import Classification, Multilabel, Problem, Regression
+from .scoring import chunk_size, mixes_examples, score, scored_batches
+from .state import Criterion, State, head_name, head_of, new_head, own_copy
 
 # Part of every store key. Raise it with any change that alters what a run or a distance computes.
 NUMERICS_VERSION = 1
@@ -91,6 +91,58 @@ class _Setup:
         "The examples that one full run passes through the model, which is the unit of cost."
         return sum(example_count(self.learner, size) for size in self.data.sizes("train").values())
 
+# %% ../../nbs/training/trainer.ipynb #45c9fd89
+def _bare_state(learner: Learner, data: TaskData) -> State:
+    "The untrained state, as yet without heads."
+    model = modules.own_model(learner.model)
+    kept = modules.kept_in_eval(model)
+    model.to(data.device).eval().zero_grad()
+    criterion = Criterion.of(learner, model, data.device)
+    if any(nn.parameter.is_lazy(parameter) for parameter in model.parameters()):
+        layout_for(model, criterion, learner.precision, data)  # a first pass creates lazy weights
+    if not any(parameter.requires_grad for parameter in model.parameters()):
+        raise ValueError("The model has no trainable parameters. Unfreeze some with requires_grad_(True).")
+    return State(model, method=deepcopy(learner.method), kept_in_eval=kept, criterion=criterion)
+
+# %% ../../nbs/training/trainer.ipynb #7098b7b2
+def _head_width(data: TaskData, problem: Problem, task: str) -> int:
+    splits = [split for (name, _), split in data.splits.items() if name == task]
+    targets = (each for split in splits for _, each in split.chunks(512))
+    if type(problem) in (Classification, Tokens):
+        return max(2, *(int(each.max()) + 1 for each in targets))
+    if type(problem) in (Regression, Multilabel):
+        return max(each[0].numel() for each in targets)
+    raise ValueError("This problem doesn't say how many outputs a task needs. Leave out resize_heads.")
+
+
+def _add_heads(learner: Learner, data: TaskData, state: State, seed: int) -> None:
+    if learner.resize_heads and data.scored != data.names:
+        raise ValueError("A watched task is never trained, so it can't get a new head. Drop resize_heads.")
+    state.head_layer = head_name(state.model, learner.head_layer)
+    layer = state.model.get_submodule(state.head_layer)
+    state.heads = dict.fromkeys(data.scored, head_of(layer))
+    for task in data.names if learner.resize_heads else []:
+        with isolated(0):
+            data.widths[task] = data.widths.get(task) or _head_width(data, state.criterion.problem, task)
+        with isolated(derive_seed(seed, "head", task)):
+            state.heads[task] = new_head(layer, data.widths[task])
+
+# %% ../../nbs/training/trainer.ipynb #af922c8f
+def _check_start(learner: Learner, data: TaskData, state: State) -> None:
+    width = checks.check_trainable(learner, data, state)
+    problem = state.criterion.problem
+    settle_randomness(learner, data, may_mask=problem._is_per_token or not state.criterion.is_built_in)
+    if type(problem) in (Classification, Tokens):
+        match_classes(learner, data, state.model, max(width, 2))
+    model = modules.copy_module(state.model)
+    first = data.examples(data.names[0], "train", model)
+    if mixes_examples(model, state.criterion, learner.precision, first):
+        data.lay_out(is_mixed=True)
+    if learner.fast and learner.method is None:
+        state.load_head(model, data.names[0])
+        data.is_channels_last = suits_channels_last(replace(state, model=model), first, learner.precision)
+    checks.check_model(learner, data, state)
+
 # %% ../../nbs/training/trainer.ipynb #6c7e7114
 def _by_method(learner: Learner, state: State, examples: Examples, task: str, seed: int) -> bool:
     "Let the state's method train it, and say whether there may have been a gradient."
@@ -98,7 +150,7 @@ def _by_method(learner: Learner, state: State, examples: Examples, task: str, se
     gradients: list[bool] = []
 
     def fit(objective: Objective | None) -> None:
-        refuse_own_training(learner, state, objective is not None)
+        checks.refuse_own_training(learner, state, objective is not None)
         hooks.close()  # these steps set the modes themselves, and hooks would rule out the fast paths
         plan = batches(learner, len(examples), rng)
         gradients.append(take_steps(learner, state, examples, plan, task, objective))
@@ -124,7 +176,7 @@ def guarded(trainer: _Setup, state: State) -> Iterator[None]:
     modules.own_constants(state.model)
     with without_leaks(watched | {"model": model_code(state.model)}):
         yield
-    refuse_peeking(trainer.data, state, trainer.names[0])
+    checks.refuse_peeking(trainer.data, state, trainer.names[0])
 
 # %% ../../nbs/training/trainer.ipynb #26305951
 _IDLE = "Training on task {!r} did not change any weight, so it can't cause forgetting. {}"
@@ -134,21 +186,16 @@ _CAUSES = (
 )
 
 
-def _unshared_weights(state: State) -> dict[str, Tensor]:
-    shared = modules.unchanged(state.model, state.constants)
-    return {name: p.detach() for name, p in state.model.named_parameters() if name not in shared}
-
-
 def _divergence(trainer: _Setup, task: str) -> FloatingPointError:
     "The error for a model that isn't finite after the last step on `task`."
     return diverged(task, step_count(trainer.learner, trainer.data.sizes("train")[task]))
 
 # %% ../../nbs/training/trainer.ipynb #0a9caf5b
 def _inspect(trainer: _Setup, state: State, task: str, before: dict[str, Tensor], had_gradient: bool) -> None:
-    modules.share_again(state.model, state.constants)
-    after = _unshared_weights(state)
+    shared = modules.share_again(state.model, state.constants)
+    after = {name: p.detach() for name, p in state.model.named_parameters() if name not in shared}
     # Buffers may hold -inf as a mask, so only NaN counts there.
-    if any(t.isnan().any() for t in state.model.buffers()) or not all(map(is_finite, after.values())):
+    if any(t.isnan().any() for t in state.model.buffers()) or not all(map(checks.is_finite, after.values())):
         raise _divergence(trainer, task)
     is_same = before.keys() == after.keys() and all(torch.equal(before[name], after[name]) for name in before)
     if highest_rate(trainer.learner) > 0 and (is_same or not had_gradient):
@@ -158,9 +205,7 @@ def _inspect(trainer: _Setup, state: State, task: str, before: dict[str, Tensor]
             raise ValueError(f"Nothing was trained: no gradient changed any weight, on any task. {_CAUSES}")
 
 # %% ../../nbs/training/trainer.ipynb #6df84dd8
-def _scores(
-    trainer: _Setup, state: State, seed: int, rows: Mapping[str, np.ndarray | None]
-) -> Iterator[float]:
+def _scores(trainer: _Setup, state: State, seed: int, rows: Mapping[str, Any]) -> Iterator[float]:
     learner = trainer.learner
     criterion = state.criterion
     model = state.model
@@ -175,14 +220,16 @@ def _scores(
         state.load_head(model, task)
         examples = trainer.data.fast_examples(task, "val", model)
         problem = criterion.problem if criterion.is_built_in else own_copy(criterion.problem)
-        ready = None
+        size = chunk_size(learner, problem)
+        by_length = None
         if may_sort and wanted is None and not problem._is_per_token:
             with trainer.isolated(0, "padding"):
-                texts = trainer.data.sorted_texts(task, model, chunk_size(learner, problem))
-                ready = texts.batches() if texts and texts.suits(predict) else None
+                texts = trainer.data.sorted_texts(task, model, size)
+                by_length = texts.batches_for(predict) if texts else None
         runs_user_code = not is_fused or learner.metric or examples.tensors is None
         with trainer.isolated(seed, "evaluate", task) if runs_user_code else nullcontext():
-            value = score(learner, problem, predict, examples, wanted, ready)
+            chunks = by_length or scored_batches(examples, size, wanted)
+            value = score(learner, problem, predict, chunks, examples.where)
         if math.isnan(value) and state.trained:
             raise _divergence(trainer, state.trained[-1])
         if math.isnan(value):
@@ -197,16 +244,20 @@ class Trainer(_Setup):
         "The untrained state for `seed`, on the device."
         learner = self.learner
         with self.isolated(whole_number("seed", seed, 0), "model"):
-            state = bare_state(learner, self.data)
+            state = _bare_state(learner, self.data)
         with self.isolated(0, "check"):
             if self._constants is None:
                 settle_layout(modules.copy_module(state.model), state.criterion, learner.precision, self.data)
             if learner.head == "per-task":
-                add_heads(learner, self.data, state, seed)
+                _add_heads(learner, self.data, state, seed)
             if self._constants is None:
-                check_start(learner, self.data, state)
-                self.traits = tuple(traits(learner, self.data, state, self.ambient.is_strict))
-            state.criterion = replace(state.criterion, asks_model=OWN_LOSS in self.traits)
+                _check_start(learner, self.data, state)
+                self.traits = tuple(checks.traits(learner, self.data, state, self.ambient.is_strict))
+            state.criterion = replace(
+                state.criterion,
+                asks_model=checks.OWN_LOSS in self.traits,
+                lacks_term=checks.SIDE_TERM in self.traits,
+            )
             modules.share_again(state.model, self._constants or {})
             state.constants = {name: modules.shared(t) for name, t in modules.constants(state.model).items()}
         self._constants = state.constants if self._constants is None else self._constants
@@ -218,9 +269,12 @@ class Trainer(_Setup):
             state.load_head(state.model, task)
             serve = self.data.examples if state.method else self.data.fast_examples
             examples = serve(task, "train", state.model)
-            before = {name: weights.clone() for name, weights in _unshared_weights(state).items()}
+            shared = modules.unchanged(state.model, state.constants)
+            before = {
+                name: p.data.clone() for name, p in state.model.named_parameters() if name not in shared
+            }
             if state.method is None:
-                refuse_own_training(self.learner, state)
+                checks.refuse_own_training(self.learner, state)
                 plan = batches(self.learner, len(examples), derive_rng(seed, "batches", task))
                 had_gradient = take_steps(self.learner, state, examples, plan, task, None)
             else:
