@@ -24,8 +24,7 @@ from taskorder.base.labels import (
     write,
 )
 from ..runs.tree import Order
-from ..training.joint import Joint
-from ..training.run import FinalModel, Run
+from ..training.run import FinalModel, Joint, Run
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
