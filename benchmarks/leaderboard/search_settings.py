@@ -1,4 +1,4 @@
-"""The protocol of the leaderboard for `train_best`: each setting's learner, task sets and yardstick."""
+"""The protocol of the leaderboard for `train_best`: each setting's learner, task sets and rows."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,11 +10,12 @@ from torch import nn
 import taskorder as to
 
 from . import task_sets
-from .settings import FIRST_REPORTED, RELU, class_pairs
+from .settings import RELU, class_pairs
 
-SEED, OTHER_SEED = 1, 2
-BUDGETS = (3, 5)
-TASK_SEEDS = range(FIRST_REPORTED, FIRST_REPORTED + 10)
+SEED = 1  # for training in the ablations
+BUDGET = 3
+# Task sets from this seed up are reported. Those below 1000 are for tuning.
+FIRST_REPORTED = 2000
 ADAMW = partial(torch.optim.AdamW, fused=True)
 
 
@@ -28,9 +29,19 @@ def small_cnn() -> nn.Module:
 class SearchSetting:
     learner: to.Learner
     tasks: Callable[..., Sequence[to.Task]]
-    has_yardstick: bool = True  # whether every order is trained
-    has_ceiling: bool = False  # and trained again with another seed
+    n_sets: int = 8  # task sets with all of the rows
+    n_order_sets: int = 0  # task sets on which every order is trained, and orders alone are searched
+    n_avalanche_sets: int = 0  # task sets with Avalanche's EWC, LwF and synaptic intelligence
     merges: bool = False
+
+    @property
+    def task_seeds(self) -> range:
+        return range(FIRST_REPORTED, FIRST_REPORTED + max(self.n_sets, self.n_order_sets))
+
+
+def training_seed(task_seed: int) -> int:
+    "Each task set has its own starting weights and batches."
+    return task_seed + 1
 
 
 CNN = to.Learner(small_cnn, steps=100, batch_size=32, lr=2e-3, optimizer=ADAMW, threads=1)
@@ -44,13 +55,28 @@ BYTES = to.Learner(
 MLP = to.Learner(
     task_sets.mlp, steps=150, batch_size=32, lr=3e-3, optimizer=ADAMW, problem="regression", threads=1
 )
+DIGITS = to.Learner(
+    partial(task_sets.digit_mlp, 100), steps=300, batch_size=64, lr=1e-3, optimizer=ADAMW, threads=1
+)
+NARROW = DIGITS.replace(model=partial(task_sets.digit_mlp, 32), steps=500, lr=3e-3)
+INTENTS = BERT.replace(model=partial(task_sets.tiny_bert, 4 * task_sets.INTENTS), head="shared")
+GPT2 = to.Learner(
+    task_sets.gpt2_with_lora, steps=16, batch_size=4, lr=2e-3, optimizer=ADAMW, problem="language", threads=1
+)
 
+# The cheap ones come first.
 SEARCH_SETTINGS = {
-    "mnist-5": SearchSetting(RELU, partial(to.split_tasks, "mnist", 5, size=16), has_ceiling=True),
-    "cnn-5": SearchSetting(CNN, partial(to.split_tasks, "cifar10", 5, size=16), has_ceiling=True),
-    "bert-4": SearchSetting(BERT, task_sets.intent_domains, has_ceiling=True, merges=True),
-    "lora-4": SearchSetting(LORA, task_sets.intent_domains, has_yardstick=False, merges=True),
-    "bytes-4": SearchSetting(BYTES, task_sets.languages),
     "air-4": SearchSetting(MLP, task_sets.air_seasons),
-    "cnn-10": SearchSetting(CNN, partial(class_pairs, "cifar10", 10), has_yardstick=False),
+    "cnn-5": SearchSetting(CNN, partial(to.split_tasks, "cifar10", 5, size=16), n_order_sets=20),
+    "bytes-4": SearchSetting(BYTES, task_sets.languages),
+    "cnn-10": SearchSetting(CNN, partial(class_pairs, "cifar10", 10)),
+    "rotated-4": SearchSetting(NARROW, task_sets.rotated_digits),
+    "digits-5": SearchSetting(
+        DIGITS, partial(to.split_tasks, "mnist", 5, relabel=False, size=16), n_avalanche_sets=4
+    ),
+    "mnist-5": SearchSetting(RELU, partial(to.split_tasks, "mnist", 5, size=16), n_avalanche_sets=4),
+    "bert-4": SearchSetting(BERT, task_sets.intent_domains, n_order_sets=12, merges=True),
+    "lora-4": SearchSetting(LORA, task_sets.intent_domains),
+    "intents-4": SearchSetting(INTENTS, task_sets.new_intents, n_avalanche_sets=4),
+    "gpt2-3": SearchSetting(GPT2, task_sets.gpt2_languages, n_sets=3),
 }
