@@ -2,7 +2,8 @@
 
 import argparse
 import hashlib
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import taskorder as to
 ROOT = Path(__file__).parents[2]
 
 
+@cache
 def code_digest() -> str:
     "Finished plans are reused only by the code that made them."
     files = [*Path(to.__file__).parent.rglob("*.py"), *Path(__file__).parent.glob("*.py")]
@@ -27,8 +29,13 @@ def kept(path: Path, rows: Callable[[], Iterable[dict[str, Any]]]) -> pd.DataFra
     return pd.read_csv(path)
 
 
-def parsed(board: str, description: str, settings: Collection[str]) -> argparse.Namespace:
-    "The command's arguments. Its work goes to results/`board`, and its tables to nbs/results/`board`."
+def parsed(
+    board: str, description: str, settings: Collection[str], only: Mapping[str, str] | None = None
+) -> argparse.Namespace:
+    """The command's arguments. Its work goes to results/`board`, and its tables to nbs/results/`board`.
+
+    `only` gives the name and help of some flags, of which at most one may be set.
+    """
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument(
         "settings", nargs="*", default=list(settings), metavar="SETTING", help=", ".join(settings)
@@ -36,6 +43,10 @@ def parsed(board: str, description: str, settings: Collection[str]) -> argparse.
     parser.add_argument("--jobs", type=int, default=-1)
     parser.add_argument("--work", type=Path, default=ROOT / "results" / board, help="for resuming")
     parser.add_argument("--out", type=Path, default=ROOT / "nbs/results" / board)
+    if only:
+        flags = parser.add_mutually_exclusive_group()
+        for flag, meaning in only.items():
+            flags.add_argument(f"--{flag}", action="store_true", help=meaning)
     arguments = parser.parse_args()
     if unknown := set(arguments.settings) - set(settings):
         parser.error(f"Unknown setting {min(unknown)!r}. Use any of: {', '.join(settings)}.")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 from torch import nn
@@ -29,19 +30,26 @@ def small_cnn() -> nn.Module:
 class SearchSetting:
     learner: to.Learner
     tasks: Callable[..., Sequence[to.Task]]
-    n_sets: int = 8  # task sets with all of the rows
+    n_sets: int = 5  # task sets with all of the rows
     n_order_sets: int = 0  # task sets on which every order is trained, and orders alone are searched
     n_avalanche_sets: int = 0  # task sets with Avalanche's EWC, LwF and synaptic intelligence
     merges: bool = False
+    trains_embeddings: bool = False  # of a whole vocabulary, most of which no text uses
 
     @property
     def task_seeds(self) -> range:
         return range(FIRST_REPORTED, FIRST_REPORTED + max(self.n_sets, self.n_order_sets))
 
+    def is_among_first(self, n: int, task_seed: int) -> bool:
+        return task_seed in self.task_seeds[:n]
 
-def training_seed(task_seed: int) -> int:
-    "Each task set has its own starting weights and batches."
-    return task_seed + 1
+    @property
+    def has_solvable_head(self) -> bool:
+        return self.learner.problem != "language"
+
+    @property
+    def best_of(self) -> Callable[..., Any]:
+        return max if self.learner.problem == "classification" else min
 
 
 CNN = to.Learner(small_cnn, steps=100, batch_size=32, lr=2e-3, optimizer=ADAMW, threads=1)
@@ -67,7 +75,7 @@ GPT2 = to.Learner(
 # The cheap ones come first.
 SEARCH_SETTINGS = {
     "air-4": SearchSetting(MLP, task_sets.air_seasons),
-    "cnn-5": SearchSetting(CNN, partial(to.split_tasks, "cifar10", 5, size=16), n_order_sets=20),
+    "cnn-5": SearchSetting(CNN, partial(to.split_tasks, "cifar10", 5, size=16), n_order_sets=9),
     "bytes-4": SearchSetting(BYTES, task_sets.languages),
     "cnn-10": SearchSetting(CNN, partial(class_pairs, "cifar10", 10)),
     "rotated-4": SearchSetting(NARROW, task_sets.rotated_digits),
@@ -75,8 +83,10 @@ SEARCH_SETTINGS = {
         DIGITS, partial(to.split_tasks, "mnist", 5, relabel=False, size=16), n_avalanche_sets=4
     ),
     "mnist-5": SearchSetting(RELU, partial(to.split_tasks, "mnist", 5, size=16), n_avalanche_sets=4),
-    "bert-4": SearchSetting(BERT, task_sets.intent_domains, n_order_sets=12, merges=True),
+    "bert-4": SearchSetting(
+        BERT, task_sets.intent_domains, n_order_sets=6, merges=True, trains_embeddings=True
+    ),
     "lora-4": SearchSetting(LORA, task_sets.intent_domains),
-    "intents-4": SearchSetting(INTENTS, task_sets.new_intents, n_avalanche_sets=4),
+    "intents-4": SearchSetting(INTENTS, task_sets.new_intents, n_avalanche_sets=4, trains_embeddings=True),
     "gpt2-3": SearchSetting(GPT2, task_sets.gpt2_languages, n_sets=3),
 }
