@@ -15,7 +15,7 @@ GUIDES = (
 # Each folder's title, and the pages to read first. Its other pages follow by name, so a new one needs no entry.
 FOLDERS = {
     "data": ("Tasks and data", "tasks splitting loading"),
-    "training": ("One run", "run problems language stage trainer"),
+    "training": ("One run", "run problems language stage analytic merging distilling trainer"),
     "runs": ("Many runs", "orders tree external store"),
     "distances": ("Distances", ""),
     "auditing": ("Auditing", "audits reports rankings run_tables logs"),

@@ -43,8 +43,11 @@ from .runs.external import External as External
 from .runs.store import read_store as read_store
 from .stage import EWC as EWC
 from .stage import Replay as Replay
+from .training.analytic import AnalyticHead as AnalyticHead
+from .training.distilling import Distill as Distill
 from .training.embedding import embed as embed
 from .training.learner import Learner as Learner
+from .training.merging import RegMean as RegMean
 from .training.models import relu_net as relu_net
 from .training.models import resnet18 as resnet18
 from .training.problems import Metric as Metric

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Head', 'own_copy', 'models_loss', 'Criterion', 'parts_of', 'head_name', 'head_of', 'new_head', 'put_head', 'State',
-           'mixed_loss']
+           'through_heads', 'mixed_loss']
 
 # %% ../../nbs/training/state.ipynb #678243d0
 from collections.abc import Callable, Mapping
@@ -230,7 +230,7 @@ class State:
             self.heads[name] = head_of(self.model.get_submodule(self.head_layer))
 
 # %% ../../nbs/training/state.ipynb #b91a9a33
-def _through(state: State, compute: Callable, heads: list, sizes: list[int], *batch: Any) -> Tensor:
+def through_heads(state: State, compute: Callable, heads: list, sizes: list[int], *batch: Any) -> Tensor:
     "`compute(*batch)`, with its parts of these `sizes` each through its head. None stands for the layer's own."
 
     def redo_head(_: nn.Module, inputs: tuple, outputs: Tensor) -> Tensor:
@@ -247,7 +247,7 @@ def _through(state: State, compute: Callable, heads: list, sizes: list[int], *ba
 # %% ../../nbs/training/state.ipynb #7be735b0
 def _outputs_in_passes(learner: Learner, state: State, head: Head | None, batch: Pair) -> Tensor:
     compute = partial(state.criterion.outputs, state.model, precision=learner.precision)
-    run = partial(_through, state, compute, [head])
+    run = partial(through_heads, state, compute, [head])
     if len(passes := parts_of(batch, learner.accumulate)) == 1:
         return run([len(batch[1])], *batch)
     return torch.cat([checkpoint(run, [len(y)], x, y, use_reentrant=False) for x, y in passes])
@@ -265,7 +265,9 @@ def _lengthened(results: list[tuple[Tensor, Tensor]]) -> list[tuple[Tensor, Tens
 def mixed_loss(learner: Learner, state: State, heads: list[Head | None], parts: list[Pair]) -> Tensor:
     "The mean loss over these `parts`, each through its head."
     criterion = state.criterion
-    run = partial(_through, state, lambda *batch: criterion.loss_on(state.model, batch, learner.precision))
+    run = partial(
+        through_heads, state, lambda *batch: criterion.loss_on(state.model, batch, learner.precision)
+    )
     shapes = {repr((input_shape(inputs), targets.shape[1:])) for inputs, targets in parts}
     if len(shapes) == 1 and not learner.resize_heads and learner.accumulate == 1:
         return run(heads, [len(targets) for _, targets in parts], *joined(parts))
