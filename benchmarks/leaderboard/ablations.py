@@ -13,7 +13,7 @@ import pandas as pd
 from joblib import Parallel, delayed
 
 import taskorder as to
-from taskorder.planning import best_model, halving, planners, rehearsal, search
+from taskorder.planning import halving, planners, rehearsal, search
 
 from .command import code_digest, kept, parsed
 from .search_settings import SEARCH_SETTINGS, SEED
@@ -66,12 +66,6 @@ ABLATIONS = {
         *like("cnn-4"),
         10,
         {"check of faithfulness": partial(patch.object, rehearsal, "_agree", lambda *_: True)},
-    ),
-    "best-mnist-5": Ablation(
-        *like("mnist-5"),
-        10,
-        {"rehearsal": partial(patch.object, best_model, "_rehearse", lambda *_: None)},
-        {"budget": 3},
     ),
     "best-cnn-5": Ablation(
         *like("cnn-5"), 20, {"forecast": partial(without_guide, "by_forecast")}, {"budget": 3}

@@ -10,7 +10,6 @@ import math
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -28,13 +27,11 @@ from ..paths import precedence
 from .best import Best
 from .cost import MOST_HELD_OUT, Workload, holding_out, measure_workload, task_examples
 from .goal import Goal, Objective, Positions, Space, goal_of, trained_and_watched
-from .halving import HALVING, Outcome, by_short_rehearsals
-from .rehearsal import Rehearser
 from .search import Candidate, Judge, Search, spare_states
 from ..runs.external import External, external_tasks, name_of
 from ..runs.external_runs import ExternalLedger, external_tree
 from ..runs.resources import Folder, Resources
-from ..runs.tree import Budget, Method, Node, Order, StepFailed, Tree
+from ..runs.tree import Budget, Method, Node, Order, StepFailed
 from ..training.averaging import UnlikeModels, averaged, drifting_norms, refresh_norms
 from ..training.learner import Learner
 from ..training.modules import own_constants
@@ -149,8 +146,6 @@ def _sentences(search: Search) -> Iterator[str]:
         yield "The budget finished only one order, so none were compared. Give 2 or more."
     if search.averages and len(winner.orders) == 1:
         yield "Averaging orders did no better."
-    if search.rehearsed:
-        yield "Short rehearsals proved faithful, and guided the search."
     if diverged := sum(node.method is search.judge for node in search.tree.failures):
         yield f"Training diverged in {diverged} other order(s), which were dropped."
 
@@ -224,16 +219,6 @@ def _judge(trainer: Trainer, space: Space, budget: Budget, seed: int) -> _HeldOu
     held = {name: len(splits[name, "val"]) for name in space.goal.names}
     return replace(unscored, counts=(on_the_way, at_the_end), held=held)
 
-
-def _rehearse(tree: Tree, space: Space, workload: Workload, seed: int) -> Outcome | None:
-    "Rehearse many orders, if that proves faithful and tells them apart."
-    allowance = min(0.65 * (tree.budget.left / tree.budget.unit - _LEAST_SEARCHED), 2)
-    tree.expect(HALVING.most_surveyed, allowance * len(space))
-    found = None
-    with tree.budget.limited(allowance), suppress(FloatingPointError):
-        found = by_short_rehearsals(Rehearser(tree, space, workload, seed))
-    return found if found and found.distinguishable else None
-
 # %% ../../nbs/planning/best_model.ipynb #b69c5db1
 _NORM_BATCHES = 4  # a task: enough for a layer's mean and variance, at a small part of a stage's work
 
@@ -282,12 +267,11 @@ def _search_learner(
     tree = resources.tree(blind, Budget(runs, trainer.run_size), resources.ledger(trainer))
     with resources.spending(tree, "searching"):
         judge = _judge(blind, space, tree.budget, seed)
-        rehearsed = _rehearse(tree, space, judge.workload, seed) if judge.held else None
         on_val = _Scoring(("report", judge.counts))
         closely = _Scoring(("held out", judge.counts), sum(judge.probes(trainer.names).values()) / 3)
         has_norms = merge and bool(drifting_norms(tree.start(seed)))
         averaging = replace(closely, price=closely.price + has_norms * len(space) * _norm_rows(blind) / 3)
-        search = Search(tree, space, judge, seed, rehearsed, averaging.price if merge else None)
+        search = Search(tree, space, judge, seed, averaging.price if merge else None)
         notes: list[str] = []
         built: dict[tuple[Positions, ...], State] = {}
 
