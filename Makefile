@@ -68,8 +68,8 @@ guides: $(INSTALLED)
 		$(BIN)/nbdev-test nbs/guides/$$guide.ipynb --save --cell-timeout 1800 || exit 1; \
 	done
 
-# nbdev would try to install a missing Quarto with sudo, so it is looked for first.
-WITH_QUARTO = $(if $(shell command -v quarto),,micromamba run -p $(abspath $(QUARTO_ENV)))
+# nbdev would try to install a missing Quarto with sudo, so it is looked for first. It imports nbs/_site.py from the root.
+WITH_QUARTO = PYTHONPATH="$(CURDIR)" $(if $(shell command -v quarto),,micromamba run -p $(abspath $(QUARTO_ENV)))
 QUARTO = $(if $(shell command -v quarto),,$(QUARTO_ENV))
 
 docs: $(INSTALLED) $(QUARTO)

@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[1]
 NOTEBOOKS = sorted(path for path in (ROOT / "nbs").rglob("*.ipynb") if ".ipynb_checkpoints" not in path.parts)
 # The pages whose examples lack some of the notebook's code. On the others, they are the notebook.
 ABRIDGED = [path for path in NOTEBOOKS if re.search(r"#\| (export|hide)|pytest", path.read_text("utf-8"))]
-WRITTEN_BY_HAND = ["**/__init__.py", "__main__.py", "_public.py", "_site.py"]
+WRITTEN_BY_HAND = ["**/__init__.py", "__main__.py", "_public.py"]
 
 
 def page_id(path):

@@ -1,4 +1,4 @@
-"""nbdev runs this on each notebook on its way to the site. It is written by hand, not exported."""
+"""nbdev runs this on each notebook on its way to the site. `make docs` puts it on the path."""
 
 import ast
 import json
