@@ -60,10 +60,10 @@ def _write_report(results: Findings | Answer, folder: Path, pilot: bool) -> None
             if len(table := results.table_1()):
                 table.to_csv(folder / "table1.csv")
             figures = {f"fig{number}": results.figure(number) for number in results.figure_numbers}
-            is_papers = set(results.experiments) <= set(PAPER)
-            figures |= (
-                {"verdict": verdict(results).plot().figure} if is_papers else {"readings": results.plot()}
-            )
+            if set(results.experiments) <= set(PAPER):
+                figures["verdict"] = verdict(results).plot().figure
+            else:
+                figures["readings"] = results.plot()
         for name, figure in figures.items():
             figure.savefig(folder / f"{name}.png", dpi=150)
             plt.close(figure)

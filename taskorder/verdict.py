@@ -61,30 +61,13 @@ def _rows(findings: Findings) -> list[dict[str, Any]]:
             rows.append(_judged(*_length_test(findings), reduced[["cifar10", "cifar100"]].any()))
     return rows
 
-# %% ../nbs/paper/4_verdict.ipynb #77607136
+# %% ../nbs/paper/4_verdict.ipynb #e47c2394
 _MARKERS = {"reproduced": "o", "same direction, not significant": "s", "not reproduced": "X"}
 
 
 def _claim_label(row: Any) -> str:
     label = f"{row.experiment}{'†' if row.reduced else ''}: {row.contrast.replace('-', ' − ')}"
     return f"{label} (accuracy)" if row.metric == "accuracy" else label
-
-
-def _plot(table: pd.DataFrame, ax: Axes) -> Axes:
-    ax.axvline(0, color="grey", linewidth=1)
-    for band, (_, rows) in enumerate(table.groupby("experiment", sort=False)):
-        ax.axhspan(rows.index[0] - 0.5, rows.index[-1] + 0.5, color=ink(), alpha=0.04 * (band % 2), lw=0)
-    for (name, marker), colour in zip(_MARKERS.items(), [PALETTE[2], PALETTE[1], PALETTE[3]], strict=True):
-        if len(rows := table[table["verdict"] == name]):
-            margin = rows["ci_high"] - rows["difference"]
-            ax.errorbar(rows["difference"], rows.index, xerr=margin, fmt=marker, color=colour, label=name)
-    ax.plot(table["paper_difference"], table.index, "D", color=ink(), fillstyle="none", ms=5, label="paper")
-    ax.set_yticks(table.index, [_claim_label(row) for row in table.itertuples()], fontsize=9)
-    ax.set_ylim(len(table) - 0.5, -0.5)
-    note = "\n† reduced protocol" if table["reduced"].any() else ""
-    ax.set_xlabel(f"difference in forgetting, unless marked, with 95% interval{note}")
-    ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, fontsize=9)
-    return ax
 
 # %% ../nbs/paper/4_verdict.ipynb #42f3755b
 @dataclass(frozen=True, repr=False, eq=False)
@@ -105,7 +88,23 @@ class Verdict:
         Args:
             ax: The axes to draw on. By default, a new figure is made.
         """
-        return _plot(self.table, axes_or_new(ax, 8.5, 1.6 + 0.28 * len(self.table)))
+        table = self.table
+        ax = axes_or_new(ax, 8.5, 1.6 + 0.28 * len(table))
+        ax.axvline(0, color="grey", linewidth=1)
+        for band, (_, rows) in enumerate(table.groupby("experiment", sort=False)):
+            ax.axhspan(rows.index[0] - 0.5, rows.index[-1] + 0.5, color=ink(), alpha=0.04 * (band % 2), lw=0)
+        for (name, marker), hue in zip(_MARKERS.items(), [PALETTE[2], PALETTE[1], PALETTE[3]], strict=True):
+            if len(rows := table[table["verdict"] == name]):
+                margin = rows["ci_high"] - rows["difference"]
+                ax.errorbar(rows["difference"], rows.index, xerr=margin, fmt=marker, color=hue, label=name)
+        papers = table["paper_difference"]
+        ax.plot(papers, table.index, "D", color=ink(), fillstyle="none", ms=5, label="paper")
+        ax.set_yticks(table.index, [_claim_label(row) for row in table.itertuples()], fontsize=9)
+        ax.set_ylim(len(table) - 0.5, -0.5)
+        note = "\n† reduced protocol" if table["reduced"].any() else ""
+        ax.set_xlabel(f"difference in forgetting, unless marked, with 95% interval{note}")
+        ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, fontsize=9)
+        return ax
 
     def _counts(self) -> str:
         return ", ".join(f"{(self.table['verdict'] == name).sum()} {name!r}" for name in _MARKERS)
@@ -118,14 +117,11 @@ class Verdict:
         for row in self.table.itertuples():
             paper = f"t = {row.paper_t}" if np.isnan(row.paper_difference) else f"{row.paper_difference:+.3f}"
             ours = f"{row.difference:+.3f} [{row.ci_low:+.3f}, {row.ci_high:+.3f}]"
-            cells = {"n": row.n, "paper": f"{paper}*" if row.paper_significant else paper}
-            rows[_claim_label(row)] = cells | {
-                "ours [95% interval]": ours,
-                "p": f"{row.p:.2g}",
-                "verdict": row.verdict,
-            }
+            star = "*" if row.paper_significant else ""
+            rows[_claim_label(row)] = [row.n, f"{paper}{star}", ours, f"{row.p:.2g}", row.verdict]
+        shown = pd.DataFrame(rows, ["n", "paper", "ours [95% interval]", "p", "verdict"]).T
         caption = "Differences in forgetting unless marked. * significant in the paper. † reduced protocol."
-        return html_card("Verdict", {"claims": self._counts()}, {caption: pd.DataFrame(rows).T})
+        return html_card("Verdict", {"claims": self._counts()}, {caption: shown})
 
 # %% ../nbs/paper/4_verdict.ipynb #c3effc72
 def verdict(findings: Findings, *, rerun: Findings | None = None) -> Verdict:

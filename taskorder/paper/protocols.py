@@ -21,10 +21,11 @@ import torch
 
 from ..base.arguments import one_of, whole_number
 from ..base.display import Scale, arrows, progress_bar
+from ..data.blurring import blur_tasks
 from ..data.isolation import derive_rng, derive_seed
 from ..data.splitting import split_tasks
 from ..data.tasks import Task
-from ..gratings import grating_tasks
+from ..gratings import _draw_parameters, grating_tasks
 from ..orders import train_orders
 from ..paths import best_path
 from ..runs.resources import Resources
@@ -41,6 +42,20 @@ _RESNET_PRESETS = {
     "cpu": dict(steps=60, batch_size=32, lr=0.03, curvature_examples=64),
     "long": dict(steps=300, batch_size=32, lr=0.03, curvature_examples=64),
 }
+_QUESTION_PRESETS = {
+    "quick": dict(n_sets=3, steps=5, lr=0.02, curvature_examples=32, n_train=200, n_val=100),
+    "cpu": dict(steps=50, lr=0.02, curvature_examples=256, n_train=2000, n_val=500),
+}
+
+# %% ../../nbs/paper/protocols.ipynb #d21ae909
+def _as_regression(task: Any, seed: int) -> Task:
+    splits = []
+    for role in ("train", "val"):
+        images = getattr(task, role)[0]
+        points = _draw_parameters(task.name, role, len(images), task.mean, task.boundary, seed, "mean")[0]
+        distances = (points - task.mean) @ task.boundary / np.linalg.norm(task.boundary)
+        splits.append((images, torch.from_numpy(distances).float()))
+    return Task(task.name, *splits)
 
 # %% ../../nbs/paper/protocols.ipynb #4d754bf3
 @dataclass(frozen=True)
@@ -58,43 +73,50 @@ class Protocol:
     curvature_examples: int = 512
     n_train: int = 8000  # for gratings; real data is used whole
     n_val: int = 1000
-    probe: Callable[..., dict[str, float]] | None = (
-        None  # more columns, from a task set, tasks, order and seed
-    )
+    head: str = "shared"
+    problem: str = "classification"
+    blur: float = 0
+    probe: Callable[..., dict[str, float]] | None = None  # more columns for each run
 
     @property
     def uses_resnet(self) -> bool:
         return self.data.startswith("cifar")
 
-    @property
-    def presets(self) -> dict[str, Any]:
-        return _RESNET_PRESETS if self.uses_resnet else _RELU_PRESETS
-
     def under(self, preset: str | None = None, n_sets: int | None = None) -> Self:
         "This protocol under a preset, which is `cpu` by default."
         preset = preset or "cpu"
         one_of("preset", preset, ["quick", "cpu", "long", "paper"])
-        sized = replace(self, preset=preset, **self.presets[preset]) if preset in self.presets else self
+        papers = _RESNET_PRESETS if self.uses_resnet else _RELU_PRESETS
+        presets: dict[str, Any] = papers if self.experiment in PAPER else _QUESTION_PRESETS
+        sized = replace(self, preset=preset, **presets[preset]) if preset in presets else self
         return sized if n_sets is None else replace(sized, n_sets=whole_number("n_sets", n_sets, 2))
 
     @property
     def learner(self) -> Learner:
         model = resnet18 if self.uses_resnet else relu_net
-        return Learner(model, steps=self.steps, batch_size=self.batch_size, lr=self.lr)
+        training = Learner(model, steps=self.steps, batch_size=self.batch_size, lr=self.lr)
+        return training.replace(head=self.head, problem=self.problem)
 
     @property
     def rough_seconds(self) -> float:
         "The time on one core of a recent server CPU, to within a factor of two or so."
         per_example = 2.5e-3 if self.uses_resnet else 5e-6
         curvature = self.experiment in DATA_SETS
-        runs = 2 if self.experiment == "triples" else 4 if curvature else 3
+        runs = (
+            4 if curvature else {"triples": 2, "permutations": 3, "true-distance": 3}.get(self.experiment, 9)
+        )
         measuring = 4 * self.n_tasks * self.curvature_examples if curvature else 0
         return self.n_sets * self.n_tasks * (runs * self.steps * self.batch_size + measuring) * per_example
 
     def random_tasks(self, seed: int) -> list[Task]:
-        if self.data == "gratings":
-            return list(grating_tasks(self.n_tasks, n_train=self.n_train, n_val=self.n_val, seed=seed))
-        return split_tasks(self.data, self.n_tasks, size=None if self.uses_resnet else 16, seed=seed)
+        if self.data != "gratings":
+            return split_tasks(self.data, self.n_tasks, size=None if self.uses_resnet else 16, seed=seed)
+        tasks: list[Task] = list(
+            grating_tasks(self.n_tasks, n_train=self.n_train, n_val=self.n_val, seed=seed)
+        )
+        if self.problem == "regression":
+            tasks = [_as_regression(task, seed) for task in tasks]
+        return blur_tasks(tasks, self.blur, seed=seed)
 
 # %% ../../nbs/paper/protocols.ipynb #2f445111
 PAPER = {
