@@ -95,9 +95,8 @@ class Greedy(Method):
         return "greedy", self.names, {"precedes": self.precedes, "examples": self.examples}
 
     def fit(self, trainee: Trainer, state: State, task: str, seed: int) -> None:
-        ready = [
-            self.names[each] for each in ready_tasks([*map(self.names.index, state.trained)], self.precedes)
-        ]
+        done = [self.names.index(name) for name in state.trained]
+        ready = [self.names[each] for each in ready_tasks(done, self.precedes)]
         losses = _losses(trainee, state, ready, self.examples, seed)
         trainee.fit(state, ready[losses.argmax()], seed)
 

@@ -18,7 +18,7 @@ from .yardstick import train_in_full, yardstick
 def plan_row(name: str, tasks: list[to.Task], method: str, store: Path) -> dict[str, Any]:
     setting = SETTINGS[name]
     options: dict[str, Any] = {"examples": setting.examples, "store": store}
-    if method in ("auto", "rehearsal", "greedy"):
+    if method in ("auto", "greedy"):
         options = {"budget": setting.budget}
     plan = to.choose_order(
         setting.learner, tasks, method, seed=PLANNER_SEED, n_jobs=1, progress=False, **options

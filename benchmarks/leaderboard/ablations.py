@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import pandas as pd
 from joblib import Parallel, delayed
 
 import taskorder as to
-from taskorder.planning import halving, planners, rehearsal, search
+from taskorder.planning import halving, rehearsal, search
 
 from .command import code_digest, kept, parsed
 from .search_settings import SEARCH_SETTINGS, SEED
@@ -25,14 +25,6 @@ Removal = Callable[[], AbstractContextManager]
 def without_guide(name: str) -> AbstractContextManager:
     rng = np.random.default_rng(SEED)
     return patch.object(search, name, lambda *_: lambda orders, _: rng.random(len(orders)))
-
-
-def halving_with(**changes: Any) -> Removal:
-    return partial(patch.object, halving, "HALVING", replace(halving.HALVING, **changes))
-
-
-def without_survey() -> AbstractContextManager:
-    return patch.dict(planners.PLANNERS, auto=planners.PLANNERS["rehearsal"])
 
 
 @dataclass(frozen=True)
@@ -55,13 +47,12 @@ ABLATIONS = {
         *like("mnist-5"),
         10,
         {
-            "later rounds": halving_with(lengths=()),
+            "later rounds": partial(patch.object, halving, "_LENGTHS", ()),
             "faster BatchNorm": partial(
                 patch.object, rehearsal, "_faster_batchnorm", lambda *_: nullcontext()
             ),
         },
     ),
-    "plan-cnn-5": Ablation(*like("cnn-5"), 30, {"survey": without_survey}),
     "plan-cnn-4": Ablation(
         *like("cnn-4"),
         10,

@@ -67,8 +67,8 @@ RESNET = to.Learner(to.resnet18, steps=60, batch_size=32, lr=0.03, threads=1)
 SETTINGS = {
     "mnist-5": Setting(RELU, partial(to.split_tasks, "mnist", 5, size=16), 10, ALL),
     "gratings-5": Setting(RELU, partial(to.grating_tasks, 5), 10, ALL),
-    "cnn-4": Setting(CNN, partial(to.split_tasks, "cifar10", 4), 10, (*ALL, "rehearsal"), budget=4),
-    "short-4": Setting(SHORT, partial(to.grating_tasks, 4, n_train=120), 20, (*ALL, "rehearsal")),
+    "cnn-4": Setting(CNN, partial(to.split_tasks, "cifar10", 4), 10, ALL, budget=4),
+    "short-4": Setting(SHORT, partial(to.grating_tasks, 4, n_train=120), 20, ALL),
     "mnist-10": Setting(RELU, partial(class_pairs, "mnist", 10), 10, FEW, n_random=5),
     "mnist-20": Setting(RELU, partial(class_pairs, "mnist", 20), 10, FEW, n_random=3),
     "resnet-5": Setting(RESNET, partial(to.split_tasks, "cifar10", 5), 10, FEW, 4, n_random=3, examples=64),

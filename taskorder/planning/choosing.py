@@ -55,16 +55,6 @@ def _draw(plan: Plan, ax: Axes | None) -> Axes:
         ax.set(xlabel="training order", yticks=[])
     return ax
 
-
-def _card(plan: Plan) -> str:
-    facts = {"order": arrows(plan.order), "cost": f"{plan.cost:.2f} training runs", "note": plan.note}
-    if (scale := Scale.of(plan.predicted)) != Scale():
-        facts["score"] = score_label(scale)
-    tables = {
-        name: table for name in ("distances", "predicted") if (table := getattr(plan, name)) is not None
-    }
-    return html_card(f"Plan by {plan.method}", facts, tables)
-
 # %% ../../nbs/planning/choosing.ipynb #884d86b4
 @dataclass(frozen=True, repr=False, eq=False)
 class Plan:
@@ -108,9 +98,8 @@ class Plan:
         checked = [checked_order(order, place) for order in orders]
         if not checked:
             raise ValueError("orders is empty. Pass a list of orders, such as [plan.order].")
-        table = in_units(
-            forecast([tuple(place[name] for name in order) for order in checked]), Scale.of(self.predicted)
-        )
+        positions = [tuple(place[name] for name in order) for order in checked]
+        table = in_units(forecast(positions), Scale.of(self.predicted))
         return Scale.of(table).mark(pd.concat([pd.Series(checked, name="order"), table], axis=1))
 
     def plot(self, ax: Axes | None = None) -> Axes:
@@ -128,7 +117,12 @@ class Plan:
         return f"Plan({arrows(self.order)}, method={self.method!r}, cost={self.cost:.2f})"
 
     def _repr_html_(self) -> str:
-        return _card(self)
+        facts = {"order": arrows(self.order), "cost": f"{self.cost:.2f} training runs", "note": self.note}
+        if (scale := Scale.of(self.predicted)) != Scale():
+            facts["score"] = score_label(scale)
+        tables = {"distances": self.distances, "predicted": self.predicted}
+        shown = {name: table for name, table in tables.items() if table is not None}
+        return html_card(f"Plan by {self.method}", facts, shown)
 
 # %% ../../nbs/planning/choosing.ipynb #241ae929
 def _look_up(
@@ -142,11 +136,8 @@ def _look_up(
     if measure is not None and name not in rules:
         raise ValueError(f"measure= goes with the methods {listing(rules)}, not {name!r}.")
     if planner.measure:
-        return (
-            name,
-            planner,
-            measure_for(method if callable(method) else measure or planner.measure, **options),
-        )
+        distance = method if callable(method) else measure or planner.measure
+        return name, planner, measure_for(distance, **options)
     if options:
         raise TypeError(f"method={name!r} takes no option {min(options)!r}.")
     return name, planner, Measure()
@@ -233,20 +224,15 @@ def choose_order(
     listed, watched = trained_and_watched(tasks, watch)
     trainer = Trainer(learner, listed, use_val=False, watch=watched)
     goal = goal_of(trainer.data.scored, trainer.scale, objective, weights, floors, higher_is_better)
-    if not planner.tries_orders and (
-        watched
-        or goal.has_floors
-        or len(set(goal.weights)) > 1
-        or goal.objective not in ("forgetting", "average")
-    ):
+    is_plain = goal.objective in ("forgetting", "average") and len(set(goal.weights)) == 1
+    if not planner.tries_orders and (watched or goal.has_floors or not is_plain):
         raise ValueError(
             f"method={name!r} scores no order, so it can't follow weights, floors, watch or that objective. "
             "Use 'auto', 'rehearsal' or 'exhaustive'."
         )
     space = Space(precedence(trainer.names, first, last, before), goal)
-    allowed = Budget(
-        planner.budget if budget is None else positive_number("budget", budget), trainer.run_size
-    )
+    runs = planner.budget if budget is None else positive_number("budget", budget)
+    allowed = Budget(runs, trainer.run_size)
     resources = Resources(n_jobs, executor, store, progress)
     request = Request(trainer, listed, space, whole_number("seed", seed, 0), allowed, resources, distance)
     return _enforced(name, planner, request)

@@ -50,9 +50,8 @@ class Goal:
         "The objective, as a number to maximise. `untrained` holds the watched tasks' merits at the start."
         final = table[-1]
         if callable(self.objective):
-            value = float(
-                self.objective(pd.Series(self.scale.sign * final, self.names, name=self.scale.name))
-            )
+            scores = pd.Series(self.scale.sign * final, self.names, name=self.scale.name)
+            value = float(self.objective(scores))
             if not math.isfinite(value):
                 raise ValueError(f"The objective returned {value}. Make it return a finite number.")
             return self.sign * value
@@ -107,10 +106,8 @@ def _prefers_worse(goal: Goal) -> bool:
     values = []
     for level in (0.01, 0.1, 0.3, 0.5, 0.7, 0.95, 2, 5, 20, 90, 1e4):
         scores = level + np.linspace(0, 0.04, len(goal.names))
-        with (
-            suppress(ValueError, ArithmeticError),
-            np.errstate(all="ignore"),
-        ):  # no such score may be possible
+        # Such scores may be impossible, and the objective undefined there.
+        with suppress(ValueError, ArithmeticError), np.errstate(all="ignore"):
             values.append(goal.value((), goal.scale.sign * scores[None]))
     gains = goal.scale.sign * np.diff(values).round(9)
     return bool((gains < 0).any() and not (gains > 0).any())
@@ -126,9 +123,8 @@ def goal_of(
 ) -> Goal:
     "The goal that the user's arguments describe, for these trained and watched tasks."
     if not callable(objective):
-        one_of(
-            "objective", objective, dict.fromkeys(["average", "forgetting", "worst", "accuracy", scale.name])
-        )
+        known = dict.fromkeys(["average", "forgetting", "worst", "accuracy", scale.name])
+        one_of("objective", objective, known)
         objective = objective if objective in ("forgetting", "worst") else "average"
     weights, floors = _by_task("weights", weights, names), _by_task("floors", floors, names)
     shares = np.array([positive_number(f"weights[{n!r}]", weights.get(n, 1), allow_zero=True) for n in names])
@@ -190,6 +186,10 @@ class Space:
         if not self.precedes.any():
             return [tuple(rng.permutation(len(self)).tolist()) for _ in range(count)]
         return [by_priority(rng.random(len(self)), self.precedes) for _ in range(count)]
+
+    def table(self, stages: Iterable[Mapping[str, float]]) -> np.ndarray:
+        "The table of merits of one order, from the scores of its stages."
+        return np.array([self.goal.merits(scores) for scores in stages])
 
     def scores_of(self, order: Positions, table: np.ndarray) -> dict[str, float]:
         "An order's mean merit, forgetting and objective, from a table of merits whose unmeasured cells are NaN."

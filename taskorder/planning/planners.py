@@ -8,7 +8,7 @@ __all__ = ['PLANNERS', 'Request', 'Choice', 'Planner']
 # %% ../../nbs/planning/planners.ipynb #10634177
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from ..base.display import Scale
 from ..data.isolation import derive_rng
 from ..data.tasks import Task
 from ..distances import MEASURES, Measure, measure_tables, untrained_heads
@@ -24,7 +25,7 @@ from ..greedy import Greedy
 from ..paths import best_path, check_solvable, ready_tasks
 from .cost import held_out_count, holding_out, measure_workload
 from .goal import Space, in_units
-from .halving import HALVING, by_rehearsals
+from .halving import Halving, first_rehearsal, trial_table
 from .rehearsal import Rehearser
 from ..runs.resources import Resources
 from ..runs.tree import Budget, Node, Order
@@ -64,19 +65,7 @@ class Planner:
     measure: str | None = None
     tries_orders: bool = False  # so that it can follow a goal
 
-
-PLANNERS: dict[str, Planner] = {}
-
-
-def _planner(name: str, **traits: Any) -> Callable[..., Any]:
-    def register(choose: Callable[[Request], Choice]) -> Callable[[Request], Choice]:
-        PLANNERS[name] = Planner(choose, **traits)
-        return choose
-
-    return register
-
 # %% ../../nbs/planning/planners.ipynb #97b974b9
-@_planner("random")
 def _random(request: Request) -> Choice:
     priority = derive_rng(request.seed, "random order").random(len(request.space))
     return Choice(request.space.named(np.argsort(-priority)), "Drawn at random.")
@@ -90,12 +79,10 @@ def _measure_price(request: Request) -> float:
 
 
 def _distances(request: Request) -> pd.DataFrame:
-    return measure_tables(
-        request.trainer.learner, request.tasks, [request.measure], request.seed, request.resources
-    )[0]
+    learner = request.trainer.learner
+    return measure_tables(learner, request.tasks, [request.measure], request.seed, request.resources)[0]
 
 
-@_planner("periphery", price=_measure_price, measure="transfer")
 def _periphery(request: Request) -> Choice:
     distances = _distances(request)
     remoteness = (distances + distances.T).sum(axis=1).to_numpy()
@@ -108,64 +95,57 @@ def _path(goal: str, request: Request) -> Choice:
     distances = _distances(request)
     before = [(distances.index[a], distances.index[b]) for a, b in np.argwhere(request.space.precedes)]
     route = best_path(distances, goal, before=before)
-    note = (
-        f"The {goal} path by {request.measure.name}{'' if route.optimal else ', not proved best'}. {_UNTRIED}"
-    )
+    proof = "" if route.optimal else ", not proved best"
+    note = f"The {goal} path by {request.measure.name}{proof}. {_UNTRIED}"
     return Choice(route.order, note, {"distances": distances})
-
-
-PLANNERS |= {name: Planner(partial(_path, "max"), _measure_price, measure=name) for name in MEASURES}
-PLANNERS |= {
-    f"{goal}_path": Planner(partial(_path, goal), _measure_price, measure="curvature")
-    for goal in ("max", "min")
-}
 
 # %% ../../nbs/planning/planners.ipynb #acab17fd
 _FEW_PROBES = 100  # below which accuracy has an error of 0.05 or more
 _TRY_SEARCHING = "train_best searches while really training, and is the better use of this budget."
 
 
-def _rehearsal_note(differ: bool, probes: int) -> str:
+def _rehearsal_note(differ: bool, trainer: Trainer) -> str:
     if not differ:
         return f"The orders can't be told apart: in rehearsal they were within seed noise. {_TRY_SEARCHING}"
     note = "Orders differ beyond seed noise in rehearsal. The prediction is rough."
-    if probes < _FEW_PROBES:
+    if (probes := min(map(held_out_count, trainer.data.splits.values()))) < _FEW_PROBES:
         note += f" With as few as {probes} held-out examples a task, rehearsal can mislead: audit this order."
     return note
+
+
+def _evidence(table: pd.DataFrame, chosen: pd.Series, typical: pd.Series, scale: Scale) -> dict[str, Any]:
+    "The orders that were tried, and the scores that are expected of the chosen one and of a random one."
+    predicted = pd.DataFrame({"chosen": chosen, "random": typical}).T
+    return {"rehearsals": in_units(table, scale), "predicted": in_units(predicted, scale)}
 
 
 def _floors_note(chosen: pd.Series) -> str:
     return " No order is expected to keep every floor." if chosen.get("margin", 0) < 0 else ""
 
 
-@_planner("rehearsal", budget=2, tries_orders=True)
-def _rehearsed(request: Request, may_survey: bool = False) -> Choice:
+def _rehearsed(request: Request) -> Choice:
     trainer, space = request.trainer, request.space
     trainer.threads = trainer.threads or torch.get_num_threads()
-    probes = min(held_out_count(split) for split in trainer.data.splits.values())
     workload = measure_workload(trainer, request.seed, request.budget)
     tree = request.resources.tree(trainer, request.budget)
-    tree.expect(HALVING.most_surveyed, request.budget.runs * len(space))
+    tree.expect(16, request.budget.runs * len(space))  # about as many orders as a round holds
     with request.resources.spending(tree, "rehearsing"):
-        found = by_rehearsals(Rehearser(tree, space, workload, request.seed), may_survey)
-    if found is None:
-        note = "The orders can't be told apart: the budget buys only rehearsals too short to learn anything."
-        return Choice(trainer.names, f"{note} This is the order as listed. {_TRY_SEARCHING}")
-    predicted = pd.DataFrame(
-        {"chosen": found.estimates([found.order]).iloc[0], "random": found.estimates.typical}
-    ).T
-    evidence = {
-        "rehearsals": in_units(
-            found.trials.assign(order=found.trials["order"].map(space.named)), trainer.scale
-        ),
-        "predicted": in_units(predicted, trainer.scale),
-        "_forecast": (trainer.names, found.estimates),
-    }
-    note = _rehearsal_note(found.distinguishable, probes) + _floors_note(predicted.loc["chosen"])
-    return Choice(space.named(found.order), f"{found.how} {note}", evidence)
-
-
-PLANNERS["auto"] = replace(PLANNERS["rehearsal"], choose=partial(_rehearsed, may_survey=True))
+        rehearser = Rehearser(tree, space, workload, request.seed)
+        if (first := first_rehearsal(rehearser)) is None:
+            note = (
+                "The orders can't be told apart: the budget buys only rehearsals too short to learn anything."
+            )
+            return Choice(trainer.names, f"{note} This is the order as listed. {_TRY_SEARCHING}")
+        halving = Halving(rehearser, first)
+    estimates = halving.estimates
+    tried = estimates.ranked([trial.order for trial in halving.trials])
+    chosen = estimates(tried[:1]).iloc[0]
+    note = f"The best of {len(tried)} orders rehearsed in miniature, on {halving.rounds} seed(s). "
+    note += _rehearsal_note(halving.orders_differ, trainer) + _floors_note(chosen)
+    table = trial_table(halving.trials, space)
+    table["order"] = table["order"].map(space.named)
+    evidence = _evidence(table, chosen, estimates.typical, trainer.scale)
+    return Choice(space.named(tried[0]), note, evidence | {"_forecast": (trainer.names, estimates)})
 
 # %% ../../nbs/planning/planners.ipynb #d78b9fe1
 _GREEDY_EXAMPLES = 512  # behind each loss, as many as for a distance
@@ -178,13 +158,10 @@ def _greedy_samples(request: Request) -> np.ndarray:
 def _greedy_price(request: Request) -> float:
     if refusal := untrained_heads(request.trainer.learner, "The greedy rule"):
         raise ValueError(refusal)
-    return (
-        1
-        + _greedy_samples(request).max() * math.comb(len(request.space) + 1, 2) / 3 / request.trainer.run_size
-    )
+    scored = _greedy_samples(request).max() * math.comb(len(request.space) + 1, 2)
+    return 1 + scored / 3 / request.trainer.run_size
 
 
-@_planner("greedy", price=_greedy_price)
 def _greedy(request: Request) -> Choice:
     trainer, precedes = request.trainer, request.space.precedes
     trainer.threads = trainer.threads or torch.get_num_threads()
@@ -194,9 +171,8 @@ def _greedy(request: Request) -> Choice:
     tree.check([end])
     order = tuple(tree.scores[end])
     positions = [*map(trainer.names.index, order)]
-    scored = sum(
-        _greedy_samples(request)[ready_tasks(positions[:n], precedes)].sum() for n in range(len(order))
-    )
+    sizes = _greedy_samples(request)
+    scored = sum(sizes[ready_tasks(positions[:n], precedes)].sum() for n in range(len(order)))
     request.budget.charge(trainer.run_size + float(scored) / 3)
     return Choice(order, "Each task is the one with the highest loss at that point.")
 
@@ -214,23 +190,21 @@ def _exhaustive_price(request: Request) -> float:
             f"{n} tasks have more than {_MOST_EXHAUSTED} orders, and trying all would cost up to {price:.4g} "
             "training runs. Use method='auto', or pin tasks with first, last and before."
         )
-    held = {
-        name: held_out_count(split, _EXHAUSTIVE_PROBES) for (name, _), split in trainer.data.splits.items()
-    }
+    splits = trainer.data.splits
+    held = {name: held_out_count(split, _EXHAUSTIVE_PROBES) for (name, _), split in splits.items()}
     sizes = trainer.data.sizes("train")
     training = {name: example_count(trainer.learner, size - held[name]) for name, size in sizes.items()}
     nodes = dict.fromkeys(node for end in ends for node in end.path())
     return sum(training[node.prefix[-1]] + sum(held.values()) / 3 for node in nodes) / trainer.run_size
 
 
-@_planner("exhaustive", price=_exhaustive_price, tries_orders=True)
 def _exhaustive(request: Request) -> Choice:
     space, trainer = request.space, holding_out(request.trainer, request.seed, _EXHAUSTIVE_PROBES)
     trainer.threads = trainer.threads or 1
     ends = {order: Node(space.named(order), request.seed) for order in space.listed(_MOST_EXHAUSTED)}
     request.resources.grow(tree := request.resources.tree(trainer), ends.values(), "training orders")
     rows = [
-        {"order": end.prefix, **space.scores_of(order, np.array([*map(space.goal.merits, tree.stages(end))]))}
+        {"order": end.prefix, **space.scores_of(order, space.table(tree.stages(end)))}
         for order, end in ends.items()
         if end in tree.scores
     ]
@@ -239,13 +213,22 @@ def _exhaustive(request: Request) -> Choice:
     runs = pd.DataFrame(rows)
     table = runs.iloc[space.ranking(runs, runs["merit"].mean())].reset_index(drop=True)
     scores = table[["merit", "forgetting"]]
-    predicted = pd.DataFrame({"chosen": scores.iloc[0], "random": scores.mean()}).T
     note = f"The best of all {len(ends)} allowed orders, on one seed." + _floors_note(table.iloc[0])
     if len(rows) < len(ends):
         note += f" Training diverged in {len(ends) - len(rows)} of them."
     if (scores.nunique() == 1).all():
         note += " The orders can't be told apart."
-    evidence = {"rehearsals": table.assign(round=1), "predicted": predicted}
-    return Choice(
-        table["order"][0], note, {name: in_units(each, trainer.scale) for name, each in evidence.items()}
-    )
+    evidence = _evidence(table.assign(round=1), scores.iloc[0], scores.mean(), trainer.scale)
+    return Choice(table["order"][0], note, evidence)
+
+# %% ../../nbs/planning/planners.ipynb #062e5c0f
+PLANNERS = {
+    "random": Planner(_random),
+    "periphery": Planner(_periphery, _measure_price, measure="transfer"),
+    **{name: Planner(partial(_path, "max"), _measure_price, measure=name) for name in MEASURES},
+    "max_path": Planner(partial(_path, "max"), _measure_price, measure="curvature"),
+    "min_path": Planner(partial(_path, "min"), _measure_price, measure="curvature"),
+    **dict.fromkeys(["rehearsal", "auto"], Planner(_rehearsed, budget=2, tries_orders=True)),
+    "greedy": Planner(_greedy, _greedy_price),
+    "exhaustive": Planner(_exhaustive, _exhaustive_price, tries_orders=True),
+}
