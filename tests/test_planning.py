@@ -67,9 +67,7 @@ def counted():
     return LEARNER.replace(model=model), passed
 
 
-@pytest.mark.parametrize(
-    "method", ["auto", "rehearsal", "exhaustive", "greedy", "transfer", "cka", "gradient"]
-)
+@pytest.mark.parametrize("method", ["auto", "exhaustive", "greedy", "transfer", "cka", "gradient"])
 def test_cost_is_the_examples_that_passed_through_the_model(method, counted):
     learner, passed = counted
     plan = to.choose_order(learner, blind_tasks(4), method, n_jobs=1)
@@ -160,3 +158,9 @@ def test_rules_follow_the_users_distance():
 @pytest.mark.parametrize("method", ["auto", "curvature"])
 def test_one_task_is_its_own_order(method):
     assert to.choose_order(LEARNER, blind_tasks(1), method).order == ("G0",)
+
+
+def test_rehearsal_is_another_name_for_auto():
+    auto, rehearsal = (to.choose_order(LEARNER, blind_tasks(4), method) for method in ("auto", "rehearsal"))
+    assert (auto.order, auto.cost) == (rehearsal.order, rehearsal.cost) and rehearsal.method == "rehearsal"
+    assert auto.rehearsals.equals(rehearsal.rehearsals)
