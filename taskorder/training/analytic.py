@@ -125,8 +125,8 @@ class _Ridge:
     means: Tensor
     covariances: Tensor  # of each feature with each target
     slopes: Tensor
-    trust: Tensor  # the error on these examples, over that to expect on new ones
-    gain: Tensor  # the variance that is explained on new examples
+    trust: Tensor  # the penalised error on these examples, over the error to expect on new ones
+    votes: Tensor  # its weight in the average of the blocks
 
 
 def _ridge(sums: Sums, least_penalty: float) -> _Ridge:
@@ -142,16 +142,19 @@ def _ridge(sums: Sums, least_penalty: float) -> _Ridge:
     values = values.clamp(min=0)[..., None]
     rotated = vectors.mT @ (scales * covariances)
 
-    penalties = torch.logspace(3, math.log10(least_penalty), 46, dtype=torch.float64)
+    crowding = total.shape[1] / n
+    floor = max(least_penalty, 0.2 * min(crowding, crowding**3))
+    penalties = torch.logspace(3, math.log10(floor), 46, dtype=torch.float64)
     freedom = (values / (values + penalties)).sum(1)
     spread = (sums["yy"] / n - (sums["y"] / n).square()).sum()
     explained = rotated.square().sum(2, keepdim=True) * (values + 2 * penalties) / (values + penalties) ** 2
-    errors = (spread - explained.sum(1)).clamp(min=1e-30) / (1 - (1 + 1.4 * freedom) / n).clamp(min=0) ** 2
+    errors = (spread - explained.sum(1)).clamp(min=1e-30) / (1 - (1 + 1.1 * freedom) / n).clamp(min=0) ** 2
     error, best = errors.min(1, keepdim=True)
 
     slopes = scales * (vectors @ (rotated / (values + penalties[best][..., None])))
-    trust = (1 - freedom.gather(1, best) / n) ** 2
-    return _Ridge(means, covariances, slopes, trust[..., None], (spread - error).clamp(min=1e-30))
+    trust = (spread - (covariances * slopes).sum((1, 2), keepdim=True)) / error[..., None]
+    gains = (spread - error).clamp(min=0) + 0.05 * spread.clamp(min=1e-30) / len(error)
+    return _Ridge(means, covariances, slopes, trust, gains / gains.sum())
 
 # %% ../../nbs/training/analytic.ipynb #de079b7d
 _NEVER = 30.0  # how far the logit of a class without examples stays below the highest
@@ -191,10 +194,9 @@ def _solve(head: nn.Linear, sums: Sums, problem: object, least_penalty: float) -
     if head.bias is None:
         steadied = sums["xx"] + (1e-6 * sums["xx"].diagonal(0, 1, 2) + 1e-30).diag_embed()
         weights = weights + torch.linalg.solve(steadied, sums["x"][..., None]) * biases[:, None]
-    votes = fit.gain / fit.gain.sum()
-    head.weight.copy_((votes[..., None] * weights).flatten(0, 1)[: head.in_features].T)
+    head.weight.copy_((fit.votes[..., None] * weights).flatten(0, 1)[: head.in_features].T)
     if head.bias is not None:
-        head.bias.copy_((votes * biases).sum(0))
+        head.bias.copy_((fit.votes * biases).sum(0))
 
 # %% ../../nbs/training/analytic.ipynb #7b3986b2
 @dataclass(frozen=True)
