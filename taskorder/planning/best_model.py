@@ -22,12 +22,12 @@ from ..base.arguments import listing, positive_number, whole_number
 from ..base.display import arrows, html_card
 from ..base.tables import accuracy_table
 from ..data.batches import Pair, input_shape, joined
-from ..data.tasks import Task
+from ..data.tasks import Task, trained_and_watched
 from ..metrics import mean_fall
 from ..paths import precedence
 from .best import Best
 from .cost import MOST_HELD_OUT, Workload, holding_out, measure_workload, task_examples
-from .goal import Goal, Objective, Positions, Space, goal_of, trained_and_watched
+from .goal import Goal, Objective, Positions, Space, goal_of
 from .halving import HALVING, Outcome, by_short_rehearsals
 from .rehearsal import Rehearser
 from .search import Candidate, Judge, Search, spare_states

@@ -15,10 +15,10 @@ import pandas as pd
 from ..base.arguments import listing, one_of, positive_number, whole_number
 from ..base.display import Scale, arrows, html_card, score_label
 from ..base.labels import PATH_COLOURS, Lettering, task_colours
-from ..data.tasks import Task, checked_order
+from ..data.tasks import Task, checked_order, trained_and_watched
 from ..distances import MEASURES, Measure, measure_for
 from ..paths import by_priority, precedence
-from .goal import Objective, Space, goal_of, in_units, trained_and_watched
+from .goal import Objective, Space, goal_of, in_units
 from .planners import PLANNERS, Planner, Request
 from ..plots import plot_graph, plot_orders
 from ..runs.resources import Folder, Resources

@@ -96,6 +96,11 @@ class HasModel:
     def _tasks(self) -> tuple[str, ...]:
         return self._state.trained
 
+    @property
+    def classes(self) -> Any:
+        "The class names by output, or a dictionary of them by task if each has its head. None if they have no names."
+        return self._state.classes
+
     def model_for(self, task: str) -> nn.Module:
         """Give the final model with one task's head.
 

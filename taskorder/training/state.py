@@ -192,6 +192,8 @@ class State:
     constants: modules.Constants = field(default_factory=dict)  # as they were at the start
     averaged: int = 1  # the number of models that this one is the mean of
     cautions: tuple[str, ...] = ()  # to be warned of, wherever the run ends up
+    earlier: tuple[str, ...] = ()  # the tasks that were trained before this run's start
+    classes: Any = None  # their names by output, in a dictionary by task if each has its head
 
     def copy(self) -> "State":
         # What a method remembers of the model must point at the copy.

@@ -58,11 +58,13 @@ class _Setup:
         *,
         use_val: bool = True,
         threads: int | None = None,
+        start: Any = None,
         watch: Iterable[Task] = (),
         score_untrained: bool = True,
     ) -> None:
         check_learner(learner)
         self.learner = learner
+        self.origin = start
         self.scale = scale_of(learner)
         self.threads = learner.threads or threads
         self.data = TaskData(tasks, learner, use_val, watch)
