@@ -53,5 +53,6 @@ from .training.run import Run as Run
 from .training.run import train as train
 from .training.run import train_jointly as train_jointly
 from .training.saving import load_model as load_model
+from .training.starts import afresh as afresh
 
 __version__: str

@@ -269,6 +269,7 @@ def measure_tables(
     measures: Sequence[Measure],
     seed: int,
     resources: Resources,
+    start: Any = None,
 ) -> list[pd.DataFrame]:
     "The table of each of these measures, which agree on their number of examples."
     needs_model = any(measure.needs_model for measure in measures)
@@ -280,7 +281,9 @@ def measure_tables(
     for measure in measures:
         if refusal := measure.refusal(learner, named):
             raise ValueError(refusal)
-    trainer = Trainer(learner, named.values(), use_val=False, threads=1) if learner and needs_model else None
+    trainer = None
+    if learner and needs_model:
+        trainer = Trainer(learner, named.values(), use_val=False, threads=1, start=start)
     rows: dict[str, Any] = {}
     if trainer and (labels := tuple(dict.fromkeys(measure.label for measure in measures if measure.trains))):
         row = partial(_row, measures=labels, examples=measures[0].examples)

@@ -43,6 +43,7 @@ class _Facts:
         self._examples = examples
         self._rng = rng
         self._fit = fit
+        self._has_kept_rows = False
 
     @property
     def model(self) -> nn.Module:
@@ -110,6 +111,7 @@ class Stage(_Facts):
             A value for `memory`: their inputs and labels, or their rows if the task is augmented at random.
         """
         if self._examples.is_random:
+            self._has_kept_rows = True
             return torch.randperm(len(self._examples), device="cpu")[:n]
         return self.sample(n)
 
@@ -149,7 +151,7 @@ class Stage(_Facts):
             The mean loss over all of these examples.
         """
         others = replayed or {}
-        heads = [None, *map(self._state.heads.get, others)]
+        heads = [None, *(None if task == self.task else self._state.heads.get(task) for task in others)]
         return mixed_loss(self.learner, self._state, heads, [(inputs, labels), *others.values()])
 
 # %% ../nbs/training/stage.ipynb #761f0585

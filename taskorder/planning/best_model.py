@@ -358,7 +358,7 @@ class _InFolder:
     def model_for(self, task: str) -> Any:
         return self.model
 
-    def save(self, path: str | os.PathLike, *, frozen: bool = False) -> None:
+    def save(self, path: str | os.PathLike, *, frozen: bool = False, memory: bool = False) -> None:
         raise ValueError(f"Your trainer saved this model itself, in {self.model}. Copy that folder.")
 
 

@@ -190,6 +190,7 @@ def choose_order(
     floors: Mapping[str, float] | None = None,
     watch: Iterable[Task | str] = (),
     higher_is_better: bool | None = None,
+    start: Any = None,
     **options: Any,
 ) -> Plan:
     """Choose the order in which to train some tasks, without looking at their validation data.
@@ -216,6 +217,7 @@ def choose_order(
         floors: The final score that a task must keep, by name.
         watch: Tasks that are scored, and count in the objective, but are never trained.
         higher_is_better: The direction of an objective that is a function, as for `train_best`.
+        start: A `Run`, a `Best` or a saved file, from which every rehearsal and distance goes on, as for `train`.
         **options: The default method takes none. One that uses a distance takes `examples`, `batchnorm` and
             `normalize`, as for `distance_tables`.
 
@@ -231,7 +233,7 @@ def choose_order(
     name, planner, distance = _look_up(method, measure, options)
     check_learner(learner)
     listed, watched = trained_and_watched(tasks, watch)
-    trainer = Trainer(learner, listed, use_val=False, watch=watched)
+    trainer = Trainer(learner, listed, use_val=False, start=start, watch=watched)
     goal = goal_of(trainer.data.scored, trainer.scale, objective, weights, floors, higher_is_better)
     if not planner.tries_orders and (
         watched

@@ -90,8 +90,9 @@ def _measure_price(request: Request) -> float:
 
 
 def _distances(request: Request) -> pd.DataFrame:
+    trainer = request.trainer
     return measure_tables(
-        request.trainer.learner, request.tasks, [request.measure], request.seed, request.resources
+        trainer.learner, request.tasks, [request.measure], request.seed, request.resources, trainer.origin
     )[0]
 
 

@@ -94,9 +94,14 @@ def setup_key(trainer: Trainer) -> str:
 
 
 def start_key(setup: str, state: State, seed: int, is_vouched: bool = False) -> str:
-    "The key of an untrained state."
+    "The key of the state that runs start from."
     model = fingerprint(state.model, "the model", is_vouched=is_vouched)
-    return fingerprint((setup, model, state.kept_in_eval, seed))
+    key = fingerprint((setup, model, state.kept_in_eval, seed))
+    if not state.earlier:
+        return key
+    carried = state.heads, state.memory, state.optimizer, state.method, state.criterion
+    known = [*state.model.modules(), *state.model.parameters()]
+    return fingerprint((key, state.earlier, state.outputs, carried), "the start", known, is_vouched)
 
 # %% ../../nbs/runs/resources.ipynb #1a638475
 def _weights_digest(state: State) -> str:

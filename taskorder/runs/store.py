@@ -29,6 +29,7 @@ from torch import Tensor, nn
 from ..base.display import Scale
 from ..metrics import table_of_runs
 from .fingerprint import Unreadable, fingerprint
+from ..training.memory import owners_of
 from ..training.modules import share_again, unchanged
 from ..training.saving import decode, encode, is_plain, remove_litter, write_atomically
 from ..training.state import State
@@ -191,15 +192,6 @@ def read_store(folder: str | os.PathLike) -> pd.DataFrame:
     return _runs(records)
 
 # %% ../../nbs/runs/store.ipynb #afc1b24c
-def _owners(state: State) -> dict[str, Any]:
-    "The objects whose attributes may change in training."
-    loss = state.criterion.own_loss
-    owners = dict(state.model.named_modules())
-    owners |= {"<method>": state.method, "<problem>": state.criterion.problem, "<loss>": loss}
-    owners |= dict(loss.named_modules(prefix="<loss>")) if isinstance(loss, nn.Module) else {}
-    return {path: owner for path, owner in owners.items() if hasattr(owner, "__dict__")}
-
-
 def _attributes(path: str, owner: Any, plain: bool) -> list[tuple[str, str, Any]]:
     "The attributes that a checkpoint can hold, or else those that it can't."
     names = sorted(vars(owner).keys() - {"_parameters", "_buffers", "_modules"})
@@ -211,7 +203,9 @@ def _unsaved_digest(state: State) -> str | None:
     model = state.model
     layout = [(name, type(module).__name__) for name, module in model.named_modules()]
     trainable = [(name, parameter.requires_grad) for name, parameter in model.named_parameters()]
-    rest = [each for path, owner in _owners(state).items() for each in _attributes(path, owner, plain=False)]
+    rest = [
+        each for path, owner in owners_of(state).items() for each in _attributes(path, owner, plain=False)
+    ]
     callables = state.method, state.criterion.own_loss
     opaque = [each for each in callables if isinstance(each, partial | MethodType)]
     method = state.method if isinstance(state.method, nn.Module) else None
@@ -226,7 +220,7 @@ def _small_parts(state: State) -> dict[str, tuple[list[Any], dict[str, Tensor]]]
     "The plain attributes and the buffers of each owner, but for buffers that are still shared."
     shared = unchanged(state.model, state.constants)
     parts = {}
-    for path, owner in _owners(state).items():
+    for path, owner in owners_of(state).items():
         buffers = owner.named_buffers(path, recurse=False) if isinstance(owner, nn.Module) else []
         own = {name: buffer for name, buffer in buffers if name not in shared}
         parts[path] = _attributes(path, owner, plain=True), own
@@ -254,6 +248,7 @@ def pack_state(state: State, baseline: Baseline) -> tuple[Any, dict[str, Tensor]
         "memory": state.memory,
         "heads": {task: head for task, head in state.heads.items() if task in state.trained},
         "cautions": state.cautions,
+        "kept_rows": state.kept_rows,
     }
     if not is_plain(content) or not baseline.unsaved or _unsaved_digest(state) != baseline.unsaved:
         return None
@@ -265,7 +260,7 @@ def unpack_state(tree: Any, tensors: dict[str, Tensor], start: State) -> State:
     "A copy of `start`, brought to the packed state."
     content = decode(tree, tensors, next(start.model.parameters()).device)
     state = start.copy()
-    owners = _owners(state)
+    owners = owners_of(state)
     existing = dict(state.model.named_parameters()) | dict(state.model.named_buffers())
     for name, saved in (content["parameters"] | content["buffers"]).items():
         if name not in existing:
@@ -285,5 +280,6 @@ def unpack_state(tree: Any, tensors: dict[str, Tensor], start: State) -> State:
     state.optimizer = content["optimizer"]
     state.memory = content["memory"]
     state.heads |= content["heads"]
+    state.kept_rows |= content.get("kept_rows", {})
     state.caution(*content.get("cautions", ()))
     return state

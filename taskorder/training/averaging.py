@@ -102,6 +102,15 @@ def named_tensors(model: nn.Module) -> dict[str, Tensor]:
     return dict(model.named_parameters()) | dict(model.named_buffers())
 
 # %% ../../nbs/training/averaging.ipynb #34110e1e
+def _stack_memories(merged: dict, memories: list[dict], axes: dict[str, int]) -> None:
+    "Stack what is remembered under the names of an adapter's factors, as EWC's Fisher information is."
+    for key, value in merged.items():
+        if isinstance(value, dict) and all(key in each for each in memories):
+            _stack_memories(value, [each[key] for each in memories], axes)
+        elif key in axes and isinstance(value, Tensor):
+            merged[key] = torch.cat([each[key] for each in memories], axes[key])
+
+
 @torch.no_grad()
 def averaged(states: Sequence[State]) -> State:
     "A state whose model and heads are the mean of these."
@@ -122,7 +131,10 @@ def averaged(states: Sequence[State]) -> State:
     for task, parts in merged.heads.items():
         merged.heads[task] = {part: _mean([state.heads[task][part] for state in states]) for part in parts}
     merged.load_head(model, merged.trained[-1])
-    merged.averaged = len(states)
+    merged.averaged *= len(states)
+    merged.optimizer = None  # no one run's suits the mean
+    for down, up, axis in factors:
+        _stack_memories(merged.memory, [state.memory for state in states], {down: axis, up: 1 - axis})
     merged.caution(*(caution for state in states for caution in state.cautions))
     return merged
 

@@ -305,6 +305,18 @@ def _suits_fused_adam(group: dict[str, Any]) -> bool:
     return is_unchosen and is_usual and is_dense and is_supported
 
 # %% ../../nbs/paper/362_learner.ipynb #94f44ac3
+def _carry(optimizer: torch.optim.Optimizer, carried: dict | None, names: list[str]) -> None:
+    "Load the `carried` state. An option that the learner has changed since, such as the rate, is the learner's."
+    subject = [type(optimizer).__name__, len(optimizer.param_groups), *names]
+    asked = [{key: group[key] for key in group if key != "params"} for group in optimizer.param_groups]
+    if carried is not None:
+        optimizer.load_state_dict(carried)
+    for group, options in zip(optimizer.param_groups, asked, strict=True):
+        before = group.get("asked", options)
+        group.update({key: value for key, value in options.items() if repr(before.get(key)) != repr(value)})
+        group.update(asked=options, subject=subject)
+
+
 def make_optimizer(learner: Learner, model: nn.Module, carried: dict | None = None) -> torch.optim.Optimizer:
     "The learner's optimiser for the trainable parameters of `model`, with any state `carried` from the last task."
     named = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
@@ -322,8 +334,8 @@ def make_optimizer(learner: Learner, model: nn.Module, carried: dict | None = No
         raise ValueError(
             f"groups sets {listing(unknown)}, which the optimizer lacks. It has {listing(optimizer.defaults)}."
         )
-    if carried is not None:
-        optimizer.load_state_dict(carried)
+    if not learner.reset_optimizer:
+        _carry(optimizer, carried, list(named))
     if learner.fast and type(optimizer) in (torch.optim.Adam, torch.optim.AdamW):
         for group in filter(_suits_fused_adam, optimizer.param_groups):
             group["fused"] = True

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor, nn
 
 from ..data.batches import Inputs, Pair, has_rows, input_shape, input_tensors, map_pair, rows_of
-from ..data.classes import Numbers, Translated, common_numbers, translated, translation
+from ..data.classes import Numbers, Outputs, Translated, common_numbers, translated, translation
 from ..data.examples import Examples, binary_inputs, collated, with_bytes_settled
 from ..data.images import has_fixed_images
 from taskorder.data.tasks import (
@@ -36,8 +36,8 @@ from .modules import float_dtype
 from .state import Criterion
 
 # %% auto #0
-__all__ = ['TaskData', 'first_and_last', 'tried', 'layout_for', 'settle_layout', 'match_classes', 'settle_randomness',
-           'SortedTexts', 'sorted_texts']
+__all__ = ['TaskData', 'first_and_last', 'tried', 'layout_for', 'settle_layout', 'model_numbers', 'renumber', 'spelt_alike',
+           'match_classes', 'settle_randomness', 'SortedTexts', 'sorted_texts']
 
 # %% ../../nbs/training/placement.ipynb #d8099183
 def _resolve_device(wanted: str | torch.device) -> torch.device:
@@ -80,11 +80,16 @@ class TaskData:
         }
         self.is_channels_last = False  # for plain training and scoring
         self.widths: dict[str, int] = {}  # of resized heads, once they are known
+        self.outputs: dict[str, Outputs] = {}  # as in a state, once the classes are matched
         self.placed: dict[tuple[str, str, torch.dtype], Examples] = {}
         self.by_length: dict[tuple[str, int], SortedTexts | None] = {}  # for a task and a batch size
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"placed": {}, "by_length": {}}  # a worker makes its own copies on the device
+
+    @property
+    def watched(self) -> tuple[str, ...]:
+        return self.scored[len(self.names) :]
 
     def serve(self, splits: Mapping[tuple[str, str], Examples]) -> None:
         "Serve these `splits` in place of those under the same keys. Only preparation calls this."
@@ -191,7 +196,7 @@ def settle_layout(model: nn.Module, criterion: Criterion, precision: str, data: 
     data.serve({key: with_bytes_settled(split, binary) for key, split in data.splits.items()})
 
 # %% ../../nbs/training/placement.ipynb #988f819a
-def _model_numbers(model: nn.Module, width: int) -> Numbers:
+def model_numbers(model: nn.Module, width: int) -> Numbers:
     "The output that the model's configuration names for each class, if it describes a head of this `width`."
     for module in model.modules():
         config = getattr(module, "config", None)
@@ -203,7 +208,7 @@ def _model_numbers(model: nn.Module, width: int) -> Numbers:
     return {}
 
 
-def _renumber(data: TaskData, task: str, common: Numbers) -> None:
+def renumber(data: TaskData, task: str, common: Numbers) -> None:
     "Serve a task's classes under the labels that `common` gives them. The caller's data is left as it is."
     new = {name: common[name] for name in data.numbers[task]}
     table = translation(data.numbers[task], new)
@@ -234,7 +239,7 @@ def _check_head_is_used(data: TaskData, width: int) -> None:
             )
 
 
-def _spelt_alike(tasks: dict[str, Numbers]) -> dict[str, Numbers]:
+def spelt_alike(tasks: dict[str, Numbers]) -> dict[str, Numbers]:
     "One spelling for the classes that differ only in case, unless they are letters or a task tells them apart."
     if any(len({name.casefold() for name in numbers}) < len(numbers) for numbers in tasks.values()):
         return tasks
@@ -245,17 +250,18 @@ def _spelt_alike(tasks: dict[str, Numbers]) -> dict[str, Numbers]:
 
 
 def match_classes(learner: Learner, data: TaskData, model: nn.Module, width: int) -> None:
-    "Serve each named class under one label, in a head of this `width`."
-    named = {} if learner.resize_heads else _model_numbers(model, width)
+    "Serve each named class under one label, in a head of this `width` whose outputs have no classes yet."
+    named = {} if learner.resize_heads else model_numbers(model, width)
     if learner.head == "per-task":
         for task, numbers in data.numbers.items():
-            if {name.casefold() for name in numbers} <= {name.casefold() for name in named}:
-                _renumber(data, task, common_numbers([numbers], named, width))
+            is_named = {name.casefold() for name in numbers} <= {name.casefold() for name in named}
+            if is_named and task not in data.outputs:
+                renumber(data, task, common_numbers([numbers], named, width))
         return
     if not named:
         _check_head_is_used(data, width)
     if len({name.casefold() for name in named}) == len(named):
-        data.numbers = _spelt_alike(data.numbers)
+        data.numbers = spelt_alike(data.numbers)
     if data.is_grouped and len(set().union(*data.numbers.values())) > width:
         return  # the head's outputs are places in the user's groups, and not classes
     # The trained tasks come first, so that watching a task changes no other's labels.
@@ -263,7 +269,7 @@ def match_classes(learner: Learner, data: TaskData, model: nn.Module, width: int
         tasks = [task for task in names if task in data.numbers]
         named = named | common_numbers([data.numbers[task] for task in tasks], named, width)
         for task in tasks:
-            _renumber(data, task, named)
+            renumber(data, task, named)
 
 # %% ../../nbs/training/placement.ipynb #e33ff223
 def settle_randomness(learner: Learner, data: TaskData, may_mask: bool) -> None:

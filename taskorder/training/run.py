@@ -5,6 +5,7 @@
 # %% ../../nbs/training/run.ipynb #9fdd5053
 from __future__ import annotations
 
+import math
 import os
 import warnings
 from collections.abc import Callable, Iterable
@@ -16,14 +17,14 @@ import pandas as pd
 from torch import Tensor, nn
 
 from .. import metrics
-from ..base.arguments import one_of
+from ..base.arguments import listing, one_of
 from ..base.display import Scale, arrows, decimals_for, html_card, progress_bar
 from ..base.labels import write
 from ..base.tables import accuracy_table
 from ..data.batches import Pair
 from ..data.examples import Examples
 from ..data.isolation import derive_rng
-from ..data.tasks import Task, checked_order
+from ..data.tasks import Task, checked_order, trained_and_watched
 from ..plots import add_perplexity_axis, plot_accuracy
 from .checks import refuse_own_training
 from .language import Language
@@ -31,6 +32,7 @@ from .learner import Learner, batches, highest_rate
 from .loop import autograd_fit
 from .modules import copy_module, own_constants
 from .saving import save_state
+from .starts import Start
 from .state import State, mixed_loss
 from .trainer import Trainer, guarded
 
@@ -48,6 +50,8 @@ def train(
     *,
     seed: int = 0,
     progress: bool = True,
+    start: HasModel | str | os.PathLike | Start | None = None,
+    watch: Iterable[Task | str] = (),
 ) -> Run:
     """Train on each task in turn, and evaluate on all of them after each.
 
@@ -57,6 +61,10 @@ def train(
         order: Every task's name, once; by default, the order of `tasks`.
         seed: Fixes the starting weights, the batches and all other randomness.
         progress: Whether to show a progress bar.
+        start: A `Run`, a `Best` or a saved file to go on from, in place of the untrained model. Classes are
+            matched to its outputs by name, and new ones widen the head. A method needs its memory: see `save`
+            and `afresh`.
+        watch: Tasks that are scored at every stage and never trained, such as those of `start`.
 
     Returns:
         The `Run`, with its table of scores and its final model.
@@ -67,7 +75,8 @@ def train(
         >>> run.order, run.accuracy.shape
         (('G1', 'G0'), (2, 2))
     """
-    trainer = Trainer(learner, tasks)
+    trained, watched = trained_and_watched(tasks, watch)
+    trainer = Trainer(learner, trained, start=start, watch=watched)
     order = checked_order(order, trainer.names)
     with progress_bar(len(order), "training", "task", progress) as bar:
         return _run(trainer, order, seed, bar.update)
@@ -96,10 +105,23 @@ class HasModel:
     def _tasks(self) -> tuple[str, ...]:
         return self._state.trained
 
+    def _earlier(self) -> tuple[str, ...]:
+        return getattr(self._state, "earlier", ())  # an External's state has none
+
+    def _lacks_earlier(self, scored: Iterable[str]) -> bool:
+        "Whether a task of the start isn't among the `scored`. Any other task may be one that a file doesn't name."
+        earlier, known = set(self._earlier()), set(scored)
+        if "" in earlier and known - set(self._state.taught):
+            known.add("")
+        return not earlier <= known
+
     @property
     def classes(self) -> Any:
-        "The class names by output, or a dictionary of them by task if each has its head. None if they have no names."
-        return self._state.classes
+        """The class names by output, or a dictionary of them by task where each has its head.
+
+        It is None if the classes have no names, and so is the entry of an output that no class has taken.
+        """
+        return getattr(self._state, "classes", None)
 
     def model_for(self, task: str) -> nn.Module:
         """Give the final model with one task's head.
@@ -110,19 +132,21 @@ class HasModel:
         Returns:
             A copy of the final model. With a shared head, it is the same for every task.
         """
-        one_of("task", task, self._tasks())
+        one_of("task", task, dict.fromkeys(filter(None, [*self._earlier(), *self._tasks()])))
         model = copy_module(self.model)
         self._state.load_head(model, task)
         return model
 
-    def save(self, path: str | os.PathLike, *, frozen: bool = False) -> None:
-        """Write the model and every task's head to one safetensors file, which `load_model` reads.
+    def save(self, path: str | os.PathLike, *, frozen: bool = False, memory: bool = False) -> None:
+        """Write the model, every task's head and the class names to one safetensors file, for `load_model` or `start=`.
 
         Args:
             path: The file.
             frozen: Whether to write even the frozen weights that `from_pretrained` can fetch again.
+            memory: Whether to write the method's memory and a carried optimiser too, which are needed to go on
+                with them. The memory of `Replay` is some of your examples.
         """
-        save_state(self._state, self.seed, path, frozen)
+        save_state(self._state, path, frozen, memory)
 
 # %% ../../nbs/training/run.ipynb #b55abe93
 @dataclass(frozen=True, repr=False, eq=False)
@@ -142,8 +166,8 @@ class FinalModel(HasModel):
 
     @property
     def average(self) -> float:
-        "The mean of `final`."
-        return float(self.final.mean())
+        "The mean of `final`. It is NaN if the model went on from tasks that weren't watched."
+        return math.nan if self._lacks_earlier(self.final.index) else float(self.final.mean())
 
 # %% ../../nbs/training/run.ipynb #089cccf2
 class _Scores(HasModel):
@@ -157,13 +181,34 @@ class _Scores(HasModel):
 
     @property
     def scores(self) -> pd.DataFrame:
-        "The validation score, with a row for each stage and a column for each task, both in training order."
+        "The validation score, with a row for each stage and a column for each task. Watched tasks come last."
         return self.accuracy
+
+    def _tasks(self) -> tuple[str, ...]:
+        return tuple(self.accuracy.columns)
+
+    @property
+    def _trained(self) -> pd.DataFrame:
+        return self.accuracy.iloc[:, : len(self.accuracy)]
+
+    @property
+    def watched(self) -> pd.DataFrame:
+        "Each watched task's score at the `start` and at the `end`, and its `fall`, the change for the worse."
+        end = self.accuracy.iloc[-1, len(self.accuracy) :]
+        start = self.initial_accuracy.reindex(end.index)
+        fall = Scale.of(self.accuracy).sign * (start - end) + 0.0
+        return pd.DataFrame({"start": start, "end": end, "fall": fall}).rename_axis("task")
 
     @property
     def average(self) -> float:
-        "The final model's mean score over all tasks."
-        return metrics.average_accuracy(self.accuracy)
+        """The final model's mean score over all the tasks that it was trained on, those of its start too.
+
+        It is NaN if the run went on from tasks that it didn't watch.
+        """
+        if not (earlier := self._earlier()):
+            return metrics.average_accuracy(self._trained)
+        taught = [task for task in self._tasks() if "" in earlier or task in self._state.taught]
+        return math.nan if self._lacks_earlier(taught) else float(self.accuracy.iloc[-1][taught].mean())
 
     @property
     def average_accuracy(self) -> float:
@@ -173,17 +218,17 @@ class _Scores(HasModel):
     @property
     def forgetting(self) -> float:
         "The mean change for the worse from a task's best score to its final one; NaN for one task."
-        return metrics.forgetting(self.accuracy)
+        return metrics.forgetting(self._trained)
 
     @property
     def backward_transfer(self) -> float:
         "The mean gain in a task's score after its own stage."
-        return metrics.backward_transfer(self.accuracy)
+        return metrics.backward_transfer(self._trained)
 
     @property
     def forward_transfer(self) -> float:
-        "The mean gain over the untrained model just before a task's own stage."
-        return metrics.forward_transfer(self.accuracy, self.initial_accuracy)
+        "The mean gain over the untrained model, or the start, just before a task's own stage."
+        return metrics.forward_transfer(self._trained, self.initial_accuracy.iloc[: len(self.accuracy)])
 
     @property
     def perplexity(self) -> pd.DataFrame | None:
@@ -201,7 +246,7 @@ class Run(_Scores):
         order: The tasks' names, in the order that they were trained.
         seed: The run's seed.
         accuracy: Another name for `scores`, whatever the metric.
-        initial_accuracy: The untrained model's score on each task.
+        initial_accuracy: The score on each task before this run trained any, the watched ones too.
         model: The final model, in evaluation mode. With one head a task, it has the last task's.
         examples: The size of each task's `train` and `val` splits.
     """
@@ -214,20 +259,41 @@ class Run(_Scores):
     examples: pd.DataFrame
     _state: State
 
+    def _summary(self) -> dict[str, float]:
+        "The headline numbers. Scores that cover only the new tasks say so."
+        summary = {f"average {self.metric}": self.average, "forgetting": self.forgetting}
+        if self._earlier() and math.isnan(self.average):
+            summary = {f"new tasks {self.metric}": metrics.average_accuracy(self._trained)}
+        if self._earlier():
+            summary.pop("forgetting", None)
+            summary |= {"new tasks forgetting": self.forgetting} if len(self.order) > 1 else {}
+        return summary
+
+    def _notes(self) -> dict[str, str]:
+        falls = self.watched["fall"].sort_values(ascending=False)
+        shown = [f"{task} {fall:.3f}" for task, fall in falls.head(3).items()]
+        shown += [f"and {len(falls) - 3} more"] if len(falls) > 3 else []
+        notes = {"watched fell": ", ".join(shown)} if shown else {}
+        if self._earlier() and math.isnan(self.average):
+            lacking = [task for task in self._earlier() if task and task not in self._tasks()]
+            notes["not scored"] = listing(lacking, 3) or "the start's tasks"
+        return notes
+
     def __repr__(self) -> str:
-        scores = f"average_{self.metric}={self.average:.3f}, forgetting={self.forgetting:.3f}"
-        if self.perplexity is not None:
-            scores += f", perplexity={np.exp(self.average):.1f}"
-        return f"Run({arrows(self.order)}, {scores})"
+        parts = [f"{name.replace(' ', '_')}={value:.3f}" for name, value in self._summary().items()]
+        if self.perplexity is not None and not math.isnan(self.average):
+            parts.append(f"perplexity={np.exp(self.average):.1f}")
+        parts += [f"{name}: {note}" for name, note in self._notes().items()]
+        return f"Run({arrows(self.order)}, {', '.join(parts)})"
 
     def _repr_html_(self) -> str:
-        facts = {
-            "order": arrows(self.order),
-            f"average {self.metric}": f"{self.average:.3f}",
-            "forgetting": f"{self.forgetting:.3f}",
-            "examples": "{train:,} to train, {val:,} to validate".format(**self.examples.sum()),
+        facts = {"order": arrows(self.order)} | {
+            name: f"{value:.3f}" for name, value in self._summary().items()
         }
+        facts |= self._notes()
+        facts["examples"] = "{train:,} to train, {val:,} to validate".format(**self.examples.sum())
         tables = {f"validation {self.metric}": self.scores, "perplexity": self.perplexity}
+        tables["watched"] = self.watched if len(self.watched) else None
         return html_card("Run", facts, {title: each for title, each in tables.items() if each is not None})
 
     def plot(self, ax: Axes | None = None) -> Axes:
@@ -240,9 +306,10 @@ class Run(_Scores):
             The axes.
         """
         ax = plot_accuracy(self.accuracy, ax=ax)
-        decimals = decimals_for(self.metric, [self.average])
-        title = f"{self.metric} {self.average:.{decimals}f}, forgetting {self.forgetting:.{decimals}f}"
-        write(ax.set_title(""), title)
+        summary = self._summary()
+        decimals = decimals_for(self.metric, [*summary.values()][:1])
+        parts = [f"{name.removeprefix('average ')} {value:.{decimals}f}" for name, value in summary.items()]
+        write(ax.set_title(""), ", ".join(parts))
         if self.perplexity is not None:
             add_perplexity_axis(ax)
         return ax
@@ -251,10 +318,10 @@ class Run(_Scores):
 def finished_run(
     trainer: Trainer, order: tuple[str, ...], seed: int, stages: list[dict[str, float]], state: State
 ) -> Run:
-    "The run that ended in `state`. `stages` holds the untrained model's scores, and then each stage's."
-    initial = pd.Series(stages[0], name="initial_accuracy")[list(order)]
+    "The run that ended in `state`. `stages` holds the scores at the start, and then each stage's."
+    initial = pd.Series(stages[0], name="initial_accuracy")[[*order, *trainer.data.watched]]
     examples = pd.DataFrame({role: trainer.data.sizes(role) for role in ("train", "val")}, index=list(order))
-    scores = trainer.scale.mark(accuracy_table(order, stages[1:]))
+    scores = trainer.scale.mark(accuracy_table(order, stages[1:], trainer.data.watched))
     own_constants(state.model)
     return Run(order, seed, scores, initial, state.model, examples, state)
 

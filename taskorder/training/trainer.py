@@ -30,10 +30,13 @@ from .language import Tokens
 from .leaks import model_code, without_leaks
 from .learner import Learner, batches, example_count, highest_rate, scale_of, step_count
 from .loop import Objective, diverged, take_steps, working_copy
+from .memory import outline
 from .placement import TaskData, layout_for, match_classes, settle_layout, settle_randomness
 from .problems import Classification, Multilabel, Problem, Regression
 from .scoring import chunk_size, mixes_examples, score, scored_batches
+from .starts import Start, check_kept_rows, resume, rows_digest
 from .state import Criterion, State, head_name, head_of, new_head, own_copy
+from .widening import match_start, name_outputs, widen
 
 # Part of every store key. Raise it with any change that alters what a run or a distance computes.
 NUMERICS_VERSION = 1
@@ -64,7 +67,7 @@ class _Setup:
     ) -> None:
         check_learner(learner)
         self.learner = learner
-        self.origin = start
+        self.origin = None if start is None else Start.of(start)
         self.scale = scale_of(learner)
         self.threads = learner.threads or threads
         self.data = TaskData(tasks, learner, use_val, watch)
@@ -104,7 +107,8 @@ def _bare_state(learner: Learner, data: TaskData) -> State:
         layout_for(model, criterion, learner.precision, data)  # a first pass creates lazy weights
     if not any(parameter.requires_grad for parameter in model.parameters()):
         raise ValueError("The model has no trainable parameters. Unfreeze some with requires_grad_(True).")
-    return State(model, method=deepcopy(learner.method), kept_in_eval=kept, criterion=criterion)
+    state = State(model, method=deepcopy(learner.method), kept_in_eval=kept, criterion=criterion)
+    return replace(state, outline=outline(state))
 
 # %% ../../nbs/training/trainer.ipynb #7098b7b2
 def _head_width(data: TaskData, problem: Problem, task: str) -> int:
@@ -118,12 +122,14 @@ def _head_width(data: TaskData, problem: Problem, task: str) -> int:
 
 
 def _add_heads(learner: Learner, data: TaskData, state: State, seed: int) -> None:
-    if learner.resize_heads and data.scored != data.names:
+    new = [task for task in data.scored if task not in state.heads]
+    if learner.resize_heads and set(new) & set(data.watched):
         raise ValueError("A watched task is never trained, so it can't get a new head. Drop resize_heads.")
     state.head_layer = head_name(state.model, learner.head_layer)
     layer = state.model.get_submodule(state.head_layer)
-    state.heads = dict.fromkeys(data.scored, head_of(layer))
-    for task in data.names if learner.resize_heads else []:
+    state.blank_head = state.blank_head or head_of(layer)
+    state.heads |= dict.fromkeys(new, state.blank_head)
+    for task in new if learner.resize_heads else []:
         with isolated(0):
             data.widths[task] = data.widths.get(task) or _head_width(data, state.criterion.problem, task)
         with isolated(derive_seed(seed, "head", task)):
@@ -135,7 +141,10 @@ def _check_start(learner: Learner, data: TaskData, state: State) -> None:
     problem = state.criterion.problem
     settle_randomness(learner, data, may_mask=problem._is_per_token or not state.criterion.is_built_in)
     if type(problem) in (Classification, Tokens):
-        match_classes(learner, data, state.model, max(width, 2))
+        if "" not in data.outputs:
+            match_classes(learner, data, state.model, max(width, 2))
+        name_outputs(learner, data, state, max(width, 2))
+    check_kept_rows(data, state)
     model = modules.copy_module(state.model)
     first = data.examples(data.names[0], "train", model)
     if mixes_examples(model, state.criterion, learner.precision, first):
@@ -167,6 +176,8 @@ def _by_method(learner: Learner, state: State, examples: Examples, task: str, se
                 "A method must train stage.model in place and return nothing. Keep state in stage.memory."
             )
     state.model.to(examples.device).eval().zero_grad()  # another trainer may have moved it
+    if stage._has_kept_rows:
+        state.kept_rows[task] = rows_digest(examples)
     return any(gradients) or not gradients
 
 # %% ../../nbs/training/trainer.ipynb #d134d735
@@ -243,18 +254,26 @@ class Trainer(_Setup):
     "A learner and its tasks. With `use_val=False` it holds no validation data."
 
     def start(self, seed: int) -> State:
-        "The untrained state for `seed`, on the device."
+        "The state that a run with this `seed` begins in, on the device. It is untrained unless there is a start."
         learner = self.learner
-        with self.isolated(whole_number("seed", seed, 0), "model"):
-            state = _bare_state(learner, self.data)
+        whole_number("seed", seed, 0)
+        model_seed = self.origin.record["seed"] if self.origin else int(seed)
+        with self.isolated(model_seed, "model"):
+            state = replace(_bare_state(learner, self.data), seed=model_seed)
+            built_width = resume(learner, state, self.origin) if self.origin else 0
         with self.isolated(0, "check"):
             if self._constants is None:
                 settle_layout(modules.copy_module(state.model), state.criterion, learner.precision, self.data)
             if learner.head == "per-task":
                 _add_heads(learner, self.data, state, seed)
+            if self.origin and type(state.criterion.problem) in (Classification, Tokens):
+                if self._constants is None:
+                    match_start(learner, self.data, state, built_width)
+                widen(learner, self.data, state)
             if self._constants is None:
                 _check_start(learner, self.data, state)
                 self.traits = tuple(checks.traits(learner, self.data, state, self.ambient.is_strict))
+            state.outputs = state.outputs | self.data.outputs
             state.criterion = replace(
                 state.criterion,
                 asks_model=checks.OWN_LOSS in self.traits,
@@ -290,7 +309,8 @@ class Trainer(_Setup):
     ) -> dict[str, float]:
         "Each task's validation score, or that of the tasks and rows in `only`."
         metric = getattr(self.learner.metric, "function", self.learner.metric)
-        rows = only or dict.fromkeys(self.data.scored if self.score_untrained else state.trained)
+        seen = (*state.trained, *self.data.watched)
+        rows = only or dict.fromkeys(self.data.scored if self.score_untrained else seen)
         with self.isolated(seed, "evaluate"), without_leaks({"metric": metric}):
             return dict(zip(rows, _scores(self, state, seed, rows), strict=True))
 
