@@ -151,6 +151,9 @@ def forward_transfer(
         tasks = [*map(str, table.columns)]
         initial_accuracy = by_name[tasks] if set(tasks) <= set(by_name.index) else initial_accuracy
     untrained = np.asarray(initial_accuracy, dtype=float)
+    if isinstance(accuracy, pd.DataFrame) and table.columns.equals(accuracy.columns[: len(table)]):
+        is_of_every_column = untrained.shape == accuracy.columns.shape  # the watched ones too
+        untrained = untrained[: len(table)] if is_of_every_column else untrained
     if untrained.shape != (len(table),) or not np.isfinite(untrained[1:]).all():
         raise ValueError(f"initial_accuracy needs a number for each of the {len(table)} tasks: {untrained}.")
     check_measured(table)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .base.display import Scale, score_label
+from .base.display import Scale, change_in_words, decimals_for, score_label
 from taskorder.base.labels import (
     PALETTE,
     PATH_COLOURS,
@@ -25,7 +25,7 @@ from taskorder.base.labels import (
     task_colours,
     write,
 )
-from .base.tables import distance_table, runs_scale, score_name
+from .base.tables import distance_table, runs_scale, score_name, watched_falls
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -33,33 +33,58 @@ if TYPE_CHECKING:
 # %% auto #0
 __all__ = ['plot_accuracy', 'add_perplexity_axis', 'plot_orders', 'colour_scale', 'plot_distances', 'plot_graph']
 
+# %% ../nbs/base/plots.ipynb #7510c6be
+def _note_watched(ax: Axes, watched: pd.DataFrame, metric: str) -> None:
+    "Add each watched task's change to its entry, which is among the last in the legend."
+    decimals = decimals_for(metric, watched["final"])
+    legend: Any = ax.get_legend()
+    for text, (start, final, fall) in zip(legend.get_texts()[::-1], watched.to_numpy()[::-1], strict=False):
+        change = "" if np.isnan(fall) else f", {change_in_words(start, final, decimals)}"
+        text.set_text(f"{text.get_text()} (watched{change})")
+
 # %% ../nbs/base/plots.ipynb #d7785bba
-def plot_accuracy(accuracy: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+def plot_accuracy(
+    accuracy: pd.DataFrame, *, initial: pd.Series | None = None, ax: Axes | None = None
+) -> Axes:
     """Draw a line for each task, faint until the task is trained and with a dot at the stage that trains it.
 
     Args:
-        accuracy: A square table in training order, with a row for each stage and a column for each task.
-            The scores of a `Run` bring their own name and direction, and any other table is taken as accuracies.
+        accuracy: A table in training order, with a row for each stage and a column for each task. Further columns
+            are watched tasks, which are dashed. The scores of a `Run` bring their own name and direction, and any
+            other table is taken as accuracies.
+        initial: The scores before training, by task. If it has a watched task's, the lines begin there, and the
+            legend says how far that task fell.
         ax: The axes to draw on. By default a new figure is made.
 
     Returns:
         The axes.
     """
-    names = Lettering([*accuracy.columns, *accuracy.index])
-    width = max(4.2, 0.14 * min(len(accuracy), 60)) + names.legend_inches
+    watched = watched_falls(accuracy, initial)
+    curves = accuracy
+    if watched["start"].notna().any():
+        start = pd.DataFrame([initial], ["(start)"]).reindex(columns=accuracy.columns)
+        curves = pd.concat([start, accuracy])
+    names = Lettering([*curves.columns, *curves.index])
+    legend_inches = names.legend_inches + (1.8 * (1 + len(watched) // 12) if len(watched) else 0)
+    width = max(4.2, 0.14 * min(len(curves), 60)) + legend_inches
     ax = names.axes(ax, max(6, width), 3.6 + 0.05 * max(0, names.longest - 6))
-    colours = task_colours(accuracy.columns)
+    colours = task_colours(curves.columns)
     # Colours alone tell only ten tasks apart.
     markers = dict(zip(sorted(colours), cycle("osD^v" if len(colours) > 10 else "o")))
-    stages = np.arange(len(accuracy))
+    stages = np.arange(len(curves))
     lines = []
-    for stage, name in enumerate(map(str, accuracy)):
-        curve = accuracy.iloc[:, stage].to_numpy(dtype=float)
+    for column, name in enumerate(map(str, curves)):
+        curve = curves.iloc[:, column].to_numpy(dtype=float)
         colour = colours[name]
+        if column >= len(accuracy):
+            lines += ax.plot(stages, curve, "--", color=colour, marker=markers[name], fillstyle="none")
+            continue
+        stage = column + len(curves) - len(accuracy)
         ax.plot(stages[: stage + 1], curve[: stage + 1], ":", color=colour, alpha=faint(0.55))
         lines += ax.plot(stages[stage:], curve[stage:], color=colour, marker=markers[name], markevery=[0])
-    names.ticks(ax.xaxis, accuracy.index)
-    names.legend(ax, lines, accuracy.columns, "evaluated on")
+    names.ticks(ax.xaxis, curves.index)
+    names.legend(ax, lines, curves.columns, "evaluated on")
+    _note_watched(ax, watched, Scale.of(accuracy).name)
     names.key(ax)
     ax.set_xlabel("after training on")
     write(ax.yaxis.label, score_label(Scale.of(accuracy), "validation"))

@@ -27,8 +27,8 @@ Table = TypeVar("Table", bound=Any)
 Order = tuple[str, ...]
 
 # %% auto #0
-__all__ = ['Table', 'Order', 'Scale', 'score_label', 'decimals_for', 'arrows', 'order_reader', 'written_orders',
-           'is_right_to_left', 'html_card', 'progress_bar']
+__all__ = ['Table', 'Order', 'Scale', 'score_label', 'decimals_for', 'change_in_words', 'arrows', 'order_reader',
+           'written_orders', 'is_right_to_left', 'html_card', 'progress_bar']
 
 # %% ../../nbs/base/display.ipynb #45c3724a
 @dataclass(frozen=True)
@@ -85,6 +85,12 @@ def decimals_for(name: str | None, scores: Iterable[float]) -> int:
     if name in (None, "accuracy") or largest == 0:
         return 3
     return max(3, 2 - math.floor(math.log10(largest)))
+
+
+def change_in_words(start: float, final: float, decimals: int) -> str:
+    "How a score moved, as in 'fell by 0.120'."
+    size = f"{abs(final - start):.{decimals}f}"
+    return "didn't change" if float(size) == 0 else f"{'fell' if final < start else 'rose'} by {size}"
 
 # %% ../../nbs/base/display.ipynb #ee50cf12
 _ARROW = " → "

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['NOTES', 'STAGE_AXES', 'BUILT_IN_SCORES', 'as_frame', 'float_table', 'is_summary', 'is_start', 'without_summaries',
-           'distance_table', 'named_distances', 'accuracy_table', 'averaged_names', 'only_scale', 'score_name',
-           'runs_scale', 'score_columns', 'scale_named']
+           'distance_table', 'named_distances', 'accuracy_table', 'watched_falls', 'averaged_names', 'only_scale',
+           'score_name', 'runs_scale', 'score_columns', 'scale_named']
 
 # %% ../../nbs/base/tables.ipynb #2c4b32bd
 import re
@@ -126,6 +126,14 @@ def accuracy_table(
     table = pd.DataFrame(cells, *(axis.view() for axis in _axes(tasks, len(order))), copy=False)
     table.attrs["order"] = list(order)  # which tells it from a pivot with the same axes
     return table
+
+
+def watched_falls(table: pd.DataFrame, initial: pd.Series | None) -> pd.DataFrame:
+    "Each watched task's `start`, its `final` score, and its `fall`, which is positive if it got worse."
+    final = table.iloc[-1, len(table) :].astype(float)
+    start = pd.Series(initial, dtype=float).reindex(final.index)
+    fall = Scale.of(table).sign * (start - final) + 0.0
+    return pd.DataFrame({"start": start, "final": final, "fall": fall}).rename_axis("task")
 
 # %% ../../nbs/base/tables.ipynb #6d2ad8e6
 BUILT_IN_SCORES = {"accuracy": True, "f1": True, "rmse": False, "loss": False, "perplexity": False}
