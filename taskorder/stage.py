@@ -46,6 +46,7 @@ class _Facts:
         self._examples = examples
         self._rng = rng
         self._fit = fit
+        self._has_kept_rows = False
 
     @property
     def model(self) -> nn.Module:
@@ -124,6 +125,7 @@ class Stage(_Facts):
             A value for `memory`: their inputs and labels, or their rows if the task is augmented at random.
         """
         if self._examples.is_random:
+            self._has_kept_rows = True
             return torch.randperm(len(self._examples), device="cpu")[:n]
         return self.sample(n)
 
@@ -175,7 +177,7 @@ class Stage(_Facts):
             The mean loss over all of these examples.
         """
         others = replayed or {}
-        heads = [None, *map(self._state.heads.get, others)]
+        heads = [None, *(None if task == self.task else self._state.heads.get(task) for task in others)]
         return mixed_loss(self.learner, self._state, heads, [(inputs, labels), *others.values()])
 
     def outputs(self, inputs: Inputs, labels: Tensor, task: str | None = None) -> Tensor:
@@ -188,7 +190,8 @@ class Stage(_Facts):
         """
         state = self._state
         compute = partial(state.criterion.outputs, state.model, precision=self.learner.precision)
-        return through_heads(state, compute, [state.heads.get(task or "")], [len(labels)], inputs, labels)
+        head = None if task in (None, self.task) else state.heads.get(task)
+        return through_heads(state, compute, [head], [len(labels)], inputs, labels)
 
     def teacher(self) -> Callable[..., Tensor]:
         "The function `outputs` of a frozen copy of the model as it is now."
