@@ -5,6 +5,7 @@
 # %% ../../nbs/planning/best.ipynb #c50d1230
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -47,7 +48,12 @@ def _side_by_side(best: Best, joint: Joint | None) -> pd.DataFrame:
 
 
 def _card(best: Best) -> str:
-    facts = {"best order": arrows(best.order), "cost": f"{best.cost:.2f} training runs", "note": best.note}
+    facts = {
+        "best method": best.methods["method"][0],
+        "best order": arrows(best.order),
+        "cost": f"{best.cost:.2f} training runs",
+        "note": best.note,
+    }
     tried = best.tried.assign(order=best.tried["order"].map(arrows)).set_index("order").rename_axis(None)
     tables = {
         f"{best._SOURCE} {best.metric}": best.compare(),
@@ -65,19 +71,24 @@ class Best(FinalModel):
         model: The recommended model, in evaluation mode. With one head a task, use `model_for`. For an
             `External`, it is the path of the folder that the last step saved.
         seed: The seed of every run.
-        run: The `Run` of the best order that was tried.
+        learner: The learner that won, with its `method`, ready for `train` and `audit`.
+        run: The `Run` of the best method and order that were tried.
         merged: The orders that `model` is the average of. It is empty if `model` is that of `run`.
         tried: A row for each finished order, best first, with its `order` and its scores on held-out training
             examples: the average, `forgetting` (from fewer examples, unless it is the objective), the `objective`
-            and, with floors, the `shortfall` below them.
+            and, with floors, the `shortfall` below them. The last column names its `method`.
+        methods: A row for each `method` that fits the model, the winner first: how many `tasks` it trained, how many
+            `orders` it finished, its best held-out `objective`, and the `outcome` of one that didn't finish.
         averages: The same for each average that was tried, by its `orders`.
         cost: The work of the whole search, with the winner's training and all held-out scoring, in full runs.
-        note: What the model is, and anything to beware of.
+        note: What won and by how much, how much order mattered, and anything to beware of.
     """
 
+    learner: Any
     run: Run
     merged: tuple[tuple[str, ...], ...]
     tried: pd.DataFrame
+    methods: pd.DataFrame
     averages: pd.DataFrame
     cost: float
     note: str
@@ -103,7 +114,7 @@ class Best(FinalModel):
         return _side_by_side(self, joint)
 
     def plot(self, ax: Axes | None = None, *, joint: Joint | None = None) -> Axes:
-        """Draw the tree of orders that was searched, with the winner, the average of orders and joint training.
+        """Draw the winning method's tree of orders, with the average of orders, the other methods and joint training.
 
         Each box is a task that was trained, and each row an order. Beside a row stand the held-out score that
         ranked it and, for the models in `compare`, the mean validation score.
@@ -119,16 +130,22 @@ class Best(FinalModel):
 
     def __repr__(self) -> str:
         what = f"the average of {len(self.merged)} orders" if self.merged else arrows(self.order)
+        what += "" if (method := self.methods["method"][0]) in ("plain", "external") else f", {method}"
         return f"Best({what}, average_{self.metric}={self.average:.3f}, cost={self.cost:.2f})"
 
     def _repr_html_(self) -> str:
         return _card(self)
 
 # %% ../../nbs/planning/best.ipynb #38f964e8
+def _own(best: Best) -> pd.DataFrame:
+    "The orders that were finished under the winning method."
+    return best.tried[best.tried["method"] == best.methods["method"][0]].drop_duplicates("order")
+
+
 def _leaves(best: Best) -> list[Order]:
     "The ends of all branches: the finished orders, best first, and then the others, longest first."
     inner = {stage[:-1] for stage in best._stages}
-    finished = list(best.tried["order"])
+    finished = list(_own(best)["order"])
     unfinished = set(best._stages) - inner - set(finished)
     return finished + sorted(unfinished, key=lambda stage: (-len(stage), stage))
 
@@ -198,6 +215,16 @@ def _draw_average(ax: Axes, ends: list[int], row: int, n_tasks: int, is_winner: 
     _caption(ax, f"average of {len(ends)} orders", edge, row)
 
 
+def _draw_other(ax: Axes, name: str, depth: int, row: int) -> None:
+    "Another way to train, which got as far as `depth`."
+    ax.plot([0, 0, depth], [0, row, row], ":", color=_GREY, marker="o", markersize=5, markevery=[2])
+    box = {"boxstyle": "round,pad=0.25", "facecolor": "0.35", "linewidth": 0}
+    text = ax.annotate(
+        "", (0, row), (8, 0), textcoords="offset points", va="center", size=9, color="white", bbox=box
+    )
+    write(text, re.sub(r"(, )?examples=\d+|\(\)", "", name).replace("()", ""))
+
+
 def _caption(ax: Axes, text: str, x: float, row: int) -> None:
     ax.annotate(text, (x, row), (-10, 0), textcoords="offset points", ha="right", va="center", size=9)
 
@@ -222,8 +249,13 @@ def _room_for_tree(ax: Axes) -> float:
     return max(width - _BESIDE, 0.3 * width)
 
 # %% ../../nbs/planning/best.ipynb #b8cd9d35
+def _rivals(best: Best) -> dict[Any, dict[Any, Any]]:
+    "The other methods that were trained, by their number."
+    return best.methods.iloc[1:].query("tasks > 0").to_dict("index")
+
+
 def _cells(best: Best, means: pd.Series) -> dict[Any, list[str]]:
-    "The held-out score, validation score and remark for each leaf, for the 'average' and for 'joint' training."
+    "The held-out score, validation score and remark for each leaf and rival, the 'average' and 'joint' training."
     decimals = decimals_for(best.metric, [*means, *best.tried["objective"]])
 
     def number(score: float) -> str:
@@ -238,7 +270,9 @@ def _cells(best: Best, means: pd.Series) -> dict[Any, list[str]]:
         stage: ["", "", "not finished" if succeeded else "failed"]
         for stage, succeeded in best._stages.items()
     }
-    for tried in best.tried.to_dict("records"):
+    for place, method in _rivals(best).items():
+        cells[place] = [number(method["objective"]), "", method["outcome"]]
+    for tried in _own(best).to_dict("records"):
         is_best = tried["order"] == best.order
         cells[tried["order"]] = judged(
             tried, is_best and not best.merged, means.iloc[0] if is_best else np.nan
@@ -251,7 +285,11 @@ def _cells(best: Best, means: pd.Series) -> dict[Any, list[str]]:
 
 
 def _title(best: Best, compared: pd.DataFrame, left_out: int) -> str:
-    lines = [f"Orders searched, scored by {score_label(Scale.of(compared))}"]
+    lines = [
+        f"{'Methods and orders' if _rivals(best) else 'Orders'} searched, scored by {score_label(Scale.of(compared))}"
+    ]
+    if _rivals(best) or best.methods["method"][0] not in ("plain", "external"):
+        lines.append(f"The best method: {best.methods['method'][0]}")
     if compared.isna().any(axis=None):
         lines.append("The validation averages leave out the watched tasks.")
     if left_out:
@@ -263,7 +301,7 @@ def plot_search(best: Best, compared: pd.DataFrame, ax: Axes | None = None) -> A
     "Draw the search's tree. `compared` is the table that `best.compare` gives."
     n, leaves = len(best.order), _leaves(best)
     cells = _cells(best, compared.dropna(axis=1).mean(axis=1))
-    extras = [name for name in ("average", "joint") if name in cells]
+    extras = [name for name in ("average", *_rivals(best), "joint") if name in cells]
     averaged = best.averages["orders"].iloc[0] if "average" in cells else ()
 
     names = Lettering(best.order)
@@ -288,12 +326,10 @@ def plot_search(best: Best, compared: pd.DataFrame, ax: Axes | None = None) -> A
     places |= {name: row for row, name in enumerate(extras, start=len(shown))}
     if averaged:
         _draw_average(ax, [rows[order] for order in averaged], places["average"], n, bool(best.merged))
+    for number, method in _rivals(best).items():
+        _draw_other(ax, method["method"], method["tasks"], places[number])
     if "joint" in places:
-        ax.plot([0, 0, n], [0, places["joint"], places["joint"]], ":", color=_GREY)
-        box = {"boxstyle": "round,pad=0.25", "facecolor": "0.35", "linewidth": 0}
-        ax.text(
-            n, places["joint"], "joint training", ha="right", va="center", size=9, color="white", bbox=box
-        )
+        _draw_other(ax, "joint training", n, places["joint"])
     for name, row in places.items():
         _draw_cells(ax, row, cells[name])
     winner = places["average" if best.merged else best.order]

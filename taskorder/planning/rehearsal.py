@@ -101,7 +101,7 @@ class Rehearsal(Method):
     def cost(self, prefix: Order) -> float:
         examples = self.batches[prefix[-1]] * self.task_steps[prefix[-1]]
         scoring = sum(min(self.held[name], self.probes) for name in self._scored(prefix)) / 3
-        return self.workload.of_stage(len(prefix) - 1, examples) + scoring
+        return self.workload.of_stage(len(prefix) - 1, prefix[-1], examples) + scoring
 
 # %% ../../nbs/planning/rehearsal.ipynb #73c6277a
 _FEWEST_PROBES = 16

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Guide', 'SEARCH', 'SearchSettings', 'Candidate', 'expected_improvement', 'by_forecast', 'by_rehearsal', 'by_balance',
-           'Judge', 'Search', 'spare_states']
+           'Judge', 'Search', 'spare_states', 'train_stages', 'drop_spare']
 
 # %% ../../nbs/planning/search.ipynb #039a7a36
 import math
@@ -149,6 +149,10 @@ class Judge(Method):
         "The most examples of one task that score the stage at `prefix`. With 0, it isn't scored."
         return 500  # a guess, for a trainer that only reports its scores
 
+    def is_checkpoint(self, depth: int) -> bool:
+        "Whether the stage at this depth scores the earlier tasks too, and so is worth a new forecast."
+        return True
+
 # %% ../../nbs/planning/search.ipynb #ca57668f
 class _Told:
     def __init__(self, tree: Tree, space: Space, judge: Judge, seed: int) -> None:
@@ -213,6 +217,7 @@ class Search(_Told):
         self.rehearsed = rehearsed
         self.averaging = averaging
         self._rng = derive_rng(seed, "tree search")
+        self._asked: list[Positions] = []
         self._leads = [by_priority(-np.arange(len(space)), space.precedes)]
         self._leads += [trial.order for trial in rehearsed.trials] if rehearsed else []
 
@@ -220,6 +225,9 @@ class Search(_Told):
         "The next stages of up to `width` orders that can all be finished."
         if self.finished and math.isnan(self.best.value):
             return []  # nothing could tell a second order from the first
+        depths = {order: self._depth(order) for order in self._asked if self.cost(order) < math.inf}
+        if going_on := [order[: n + 1] for order, n in depths.items() if not self.judge.is_checkpoint(n)]:
+            return list(dict.fromkeys(going_on))
         width = width if self.finished and self.averaging is None else 1
         room = self.tree.budget.left - (self.averaging or 0) * bool(self.finished)
         ranked = _options(self, self._guide(), room)
@@ -227,11 +235,13 @@ class Search(_Told):
             self.averaging = None
             return self.ask(width)
         self._leads = ranked[: SEARCH.parents] or self._leads
+        self._asked = []
         stages: list[Positions] = []
         for order in ranked:
             stage = order[: self._depth(order) + 1]
             if len(stages) < width and stage not in stages and self.cost(order) <= room + 1e-6:
                 stages.append(stage)
+                self._asked.append(order)
                 room -= self.cost(order)
         return stages
 
@@ -293,7 +303,7 @@ def _options(search: Search, guide: Guide, room: float) -> list[Positions]:
     return ranked
 
 
-def spare_states(search: Search, latest: Sequence[Positions]) -> list[Positions]:
+def spare_states(search: Search, latest: Sequence[Positions], most: int) -> list[Positions]:
     "The states to drop after the `latest` stages: orders that can't be recommended, and the least useful others."
     finished = search.finished
     needed = (
@@ -309,5 +319,24 @@ def spare_states(search: Search, latest: Sequence[Positions]) -> list[Positions]
 
     spare = [prefix for prefix in search.kept if prefix and prefix not in needed]
     spare.sort(key=lambda prefix: (prefix not in finished, worth(prefix)))
-    surplus = len(spare) - SEARCH.most_states
+    surplus = len(spare) - most
     return [prefix for place, prefix in enumerate(spare) if prefix in finished or place < surplus]
+
+# %% ../../nbs/planning/search.ipynb #9d33f45e
+def train_stages(search: Search, stages: Sequence[Positions]) -> None:
+    search.tree.grow(map(search.node, stages), keep=True)
+    for stage in stages:
+        if search.node(stage) in search.tree.scores:
+            search.tell(stage, search.tree.scores[search.node(stage)])
+
+
+def drop_spare(
+    search: Search,
+    latest: Sequence[Positions],
+    report: Callable[[Node], object],
+    most: int = SEARCH.most_states,
+) -> None:
+    for prefix in spare_states(search, latest, most):
+        if any(other != prefix and other[: len(prefix)] == prefix for other in search.kept):
+            report(search.node(prefix))
+        search.tree.drop(search.node(prefix))
