@@ -79,7 +79,7 @@ def about_methods(winner: Entrant, others: Sequence[Entrant]) -> Iterator[str]:
         elif each.outcome.startswith("failed"):
             yield f"{_called(each)} {each.outcome.rstrip('.')}."
     if untried := [_name(each) for each in others if each.outcome == "over the budget"]:
-        yield f"A larger budget would also try {' and '.join(untried)}."
+        yield f"The budget had no room for {untried[0]}{f' or {len(untried) - 1} more' if untried[1:] else ''}."
 
 
 def about_orders(search: Search, is_order_free: bool, was_raced: bool) -> Iterator[str]:

@@ -11,6 +11,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import MISSING, dataclass, fields, is_dataclass, replace
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -32,7 +33,7 @@ from .search import SEARCH, Candidate, Judge, Search, drop_spare, train_stages
 from ..runs.resources import Resources
 from ..runs.tree import Budget, Method, Node, Order, Tree
 from ..stage import Misfit, Replay
-from ..training.analytic import AnalyticHead
+from ..training.analytic import SOLVABLE, AnalyticHead
 from ..training.distilling import Distill
 from ..training.learner import Learner
 from ..training.merging import RegMean
@@ -52,7 +53,8 @@ def _ours(trainer: Trainer, runs: float, keep_examples: int) -> list[Any]:
     merging = RegMean(examples=limit(1 / 6))
     solving = AnalyticHead(examples=limit(min(max((runs - 1.7) / 2, 0.05), 2 / 3 * runs / 3)))
     replaying = [Replay(keep_examples)] if keep_examples else []
-    return [solving, *replaying, Distill(), merging, replace(solving, body=merging)]
+    ours = [solving, *replaying, Distill(), merging, replace(solving, body=merging)]
+    return [each for each in ours if trainer.learner.problem in SOLVABLE or type(each) is not AnalyticHead]
 
 
 def _kind(method: Any) -> tuple[type, type]:
@@ -219,9 +221,13 @@ class Entrant:
     def score(self, state: State, seed: int) -> dict[str, float]:
         return self.judge.evaluate(cast(Trainer, self.search.tree.trainee), state, seed, closely=True)
 
+    @cached_property
+    def _on_val(self) -> Scoring:
+        return Scoring(("report", *self.judge.key[1:]))
+
     def report(self, node: Node) -> dict[str, float]:
         tree = self.search.tree
-        on_val = node._replace(method=Scoring(("report", self.judge.counts)))
+        on_val = node._replace(method=self._on_val)
         return tree.scored(on_val, lambda: self.trainer.evaluate(tree.state(node), node.seed))
 
     def cost(self, depth: int) -> float:

@@ -6,7 +6,7 @@
 __all__ = ['Group', 'made_up_count', 'Distill']
 
 # %% ../../nbs/training/distilling.ipynb #a23b8262
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, cycle
@@ -15,9 +15,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torch.nn.utils.rnn import pad_sequence
 
-from ..data.batches import Inputs, input_tensors, map_inputs
+from ..data.batches import Inputs, Pair, input_tensors, map_inputs, rows_of
 from ..stage import Misfit, Stage
 from .language import real_tokens, token_ids
 from .learner import Learner
@@ -49,7 +48,7 @@ def _gaussians(stage: Stage) -> list[Group]:
     groups = [rows[classes == label] for label in classes.unique()]
     return [_gaussian(group, len(group) / len(rows)) for group in groups if len(group) >= _FEWEST]
 
-# %% ../../nbs/training/distilling.ipynb #2f3d6a8a
+# %% ../../nbs/training/distilling.ipynb #3949f229
 def _token_counts(stage: Stage) -> list[Group]:
     texts = []
     for inputs, labels in stage.chunks(8192, 256):
@@ -63,32 +62,50 @@ def _token_counts(stage: Stage) -> list[Group]:
     counts = {"tokens": tokens.bincount().float(), "firsts": firsts.bincount().float()}
     return [counts | {"share": torch.ones(1), "length": torch.tensor([len(tokens) / len(firsts)])}]
 
+# %% ../../nbs/training/distilling.ipynb #2bfc1330
+def _from_group(group: Group, count: int, length: int) -> Tensor:
+    if "tokens" in group:
+        later = group["tokens"].multinomial(count * (length - 1), replacement=True).view(count, -1)
+        return torch.cat([group["firsts"].multinomial(count, replacement=True)[:, None], later], dim=1)
+    along = torch.randn(count, len(group["directions"])).to(group["mean"]) @ group["directions"]
+    return group["mean"] + along + group["rest"] * torch.randn_like(along)
 
-def _pooled(groups: list[Group]) -> Group:
-    return {name: pad_sequence([group[name] for group in groups], batch_first=True) for name in groups[0]}
 
-
-def _drawn(pool: Group, count: int, like: Inputs) -> Inputs:
-    "Inputs from a pool of groups, in the form of the real ones that they are `like`."
-    chosen = pool["share"][:, 0].multinomial(count, replacement=True)
-    if "tokens" not in pool:
-        along = (
-            torch.randn(count, 1, pool["directions"].shape[1]).to(pool["mean"]) @ pool["directions"][chosen]
-        )
-        rows = pool["mean"][chosen] + along[:, 0] + pool["rest"][chosen] * torch.randn_like(along[:, 0])
+def _drawn(groups: list[Group], count: int, like: Inputs) -> Inputs:
+    "Inputs in the form of the real ones that they are `like`."
+    counts = torch.cat([group["share"] for group in groups]).multinomial(count, replacement=True).bincount()
+    length = max(int(sum(group.get("length", 0) for group in groups) / len(groups)), 2)
+    parts = [_from_group(group, n, length) for group, n in zip(groups, counts.tolist(), strict=False) if n]
+    rows = torch.cat(parts)[torch.randperm(count)].to(input_tensors(like)[0].device)
+    if rows.is_floating_point():
         return map_inputs(lambda real: rows.view(count, *real.shape[1:]).to(real), like)
-    later = pool["tokens"][chosen].multinomial(max(int(pool["length"].mean()) - 1, 1), replacement=True)
-    ids = torch.cat([pool["firsts"][chosen].multinomial(1), later], dim=1).to(input_tensors(like)[0].device)
     if not isinstance(like, dict):
-        return ids
-    return {"input_ids": ids} | ({"attention_mask": torch.ones_like(ids)} if "attention_mask" in like else {})
+        return rows
+    return {"input_ids": rows} | (
+        {"attention_mask": torch.ones_like(rows)} if "attention_mask" in like else {}
+    )
 
-# %% ../../nbs/training/distilling.ipynb #5b49aac4
+
 def made_up_count(learner: Learner) -> int:
     "The made-up inputs in one step."
     return min(max(learner.batch_size // 2, 1), pass_size(learner))
 
 
+def _answered(stage: Stage, teacher: Callable, task: str, groups: list[Group], steps: int) -> Iterator[Pair]:
+    "Batches of made-up inputs with the teacher's answers, for this many steps and then for as long as is asked."
+    count = made_up_count(stage.learner)
+    like = stage.sample(1)[0]
+    most = 2**18 // (count * len(groups[0]["mean"])) if "mean" in groups[0] else 1
+    while True:
+        at_once = max(min(steps, most), 1)
+        steps -= at_once
+        inputs = _drawn(groups, count * at_once, like)
+        answered = inputs, teacher(inputs, input_tensors(inputs)[0], task)  # only a text's labels are read
+        yield from (
+            rows_of(answered, slice(first, first + count)) for first in range(0, count * at_once, count)
+        )
+
+# %% ../../nbs/training/distilling.ipynb #5b49aac4
 def _disagreement(problem: object, outputs: Tensor, answers: Tensor) -> Tensor:
     if problem == "regression":
         return F.mse_loss(outputs, answers)
@@ -146,21 +163,20 @@ class Distill:
 
     def _objective(self, stage: Stage, earlier: dict[str, list[Group]]) -> Any:
         by_head = earlier if stage.learner.head == "per-task" else {"": [*chain(*earlier.values())]}
-        pools = cycle([(task, _pooled(groups)) for task, groups in by_head.items()])
-        norms = [layer for layer in stage.model.modules() if isinstance(layer, NormLayer)]
         teacher = stage.teacher()
+        steps = stage.steps // len(by_head)
+        turns = cycle(
+            [(task, _answered(stage, teacher, task, groups, steps)) for task, groups in by_head.items()]
+        )
+        norms = [layer for layer in stage.model.modules() if isinstance(layer, NormLayer)]
 
         def objective(inputs: Inputs, labels: Tensor) -> Tensor:
             loss = stage.loss(inputs, labels)
-            task, pool = next(pools)
-            made_up = _drawn(pool, made_up_count(stage.learner), inputs)
-            batch = (
-                made_up,
-                input_tensors(made_up)[0],
-                task,
-            )  # a text is its own labels, and no other's are read
+            task, batches = next(turns)
+            made_up, answers = next(batches)
             with _fixed_statistics(norms):
-                drift = _disagreement(stage.learner.problem, stage.outputs(*batch), teacher(*batch))
+                outputs = stage.outputs(made_up, input_tensors(made_up)[0], task)
+            drift = _disagreement(stage.learner.problem, outputs, answers)
             return (loss + len(earlier) * drift) / (1 + len(earlier))
 
         return objective
