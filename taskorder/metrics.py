@@ -189,7 +189,8 @@ def run_row(order: Order, stages: Stages, scale: Scale, whose: str = "") -> dict
     is_whole = not absent.ravel()[:-1].any()  # forgetting doesn't read the last task's score
     row: dict[str, Any] = {scale.average: float(cells[-1].mean())}
     row["forgetting"] = mean_fall(scale.sign * cells) if is_whole else np.nan
-    if absent[-1].any() or (not is_whole and not np.isnan(cells[:-1]).all()):
+    has_gap = absent[-1].any() or (not is_whole and not np.isnan(cells[:-1]).all())
+    if has_gap and not (watched and np.isnan(cells).all()):  # a log may score benchmarks alone
         lost = " and ".join(name for name, value in row.items() if np.isnan(value))
         message = f"The run {arrows(order)}{whose} {_gap(order, absent)}, so it has no {lost}."
         warnings.warn(message, stacklevel=2)

@@ -25,7 +25,7 @@ from taskorder.base.labels import (
     task_colours,
     write,
 )
-from .base.tables import distance_table, runs_scale, score_name, watched_falls
+from .base.tables import NEW, distance_table, known_average, runs_scale, score_name, watched_falls
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -132,7 +132,7 @@ def plot_orders(
     scored = next((table for table in tables if len(table)), runs)
     name = score_name(scored) or "accuracy"
     x = "forgetting"
-    y = f"average_{name}"
+    y = known_average(scored, Scale(name))
     if not all(x in table and y in table for table in tables):
         raise ValueError(f"Every table needs the columns {x!r} and {y!r}, or another average that all share.")
     groups = [others, *marked, *([] if joint is None else ["joint training"])]
@@ -148,7 +148,10 @@ def plot_orders(
     names.legend(ax, handles, groups, "")
     names.key(ax)
     ax.set_xlabel("forgetting (lower is better)")
-    write(ax.yaxis.label, score_label(runs_scale(scored) or Scale(name), "average"))
+    write(
+        ax.yaxis.label,
+        score_label(runs_scale(scored) or Scale(name), "new tasks'" if y == NEW else "average"),
+    )
     return ax
 
 # %% ../nbs/base/plots.ipynb #d2361a7d

@@ -15,14 +15,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from .auditing import wording
+from .auditing import references, wording
 from .auditing.anova import ALPHA, Design, additive_fit, design_of, group_means, has_failed
 from .auditing.claims import Lead, lead_of, more_for_lead
 from .auditing.reports import Audit
 from .auditing.wording import Pictures, Report, failures_of, latex_table, percent, shown
 from .base.display import Order, Scale, decimals_for, written_orders
-from .base.labels import Lettering, task_colours, write
-from .base.tables import only_scale, runs_scale, score_name
+from .base.labels import Lettering, ink, task_colours, write
+from .base.tables import JOINT, known_average, only_scale, runs_scale, score_name, watched_tasks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -72,7 +72,11 @@ class _Learners(Report):
     @cached_property
     def _scale(self) -> Scale:
         scale = None if self._first._tested else runs_scale(self.runs)
-        return Scale(scale.average, scale.higher_is_better) if scale else self._first._scale
+        if scale is None or (
+            watched_tasks(self.runs) and self.runs[known_average(self.runs, scale)].isna().all()
+        ):
+            return self._first._scale
+        return Scale(known_average(self.runs, scale), scale.higher_is_better)
 
     @property
     def metric(self) -> str:
@@ -230,9 +234,25 @@ class _Statistics(_Places):
 
 # %% ../nbs/auditing/rankings.ipynb #7c72780d
 class _Tables(_Statistics):
+    @cached_property
+    def watched(self) -> pd.DataFrame:
+        "By learner and watched task, the mean `start`, `final` score and `fall`, which is positive if it got worse."
+        return pd.concat({name: self.audits[name].watched for name in self.by_order}, names=["learner"])
+
+    @cached_property
+    def joint(self) -> pd.DataFrame:
+        "By learner, joint training's `average`, and its `lead` over that learner from `lead_low` to `lead_high`."
+        leads = {name: self.audits[name].joint for name in self.by_order}
+        return pd.DataFrame(leads).T.dropna(how="all").rename_axis("learner")
+
     def _tables(self) -> dict[str, pd.DataFrame]:
-        learners = shown(self.summary, self.runs)
-        return {"learners": learners, "pairs": self.pairs, "analysis of variance": self.anova}
+        return {
+            "learners": shown(self.summary, self.runs),
+            "pairs": self.pairs,
+            "watched tasks": self.watched if references.watched_columns(self.runs) else pd.DataFrame(),
+            "joint training": self.joint,
+            "analysis of variance": self.anova,
+        }
 
     def _latex_row(self, name: str) -> dict[str, object]:
         audit = self.audits[name]
@@ -249,13 +269,20 @@ class _Tables(_Statistics):
 
     def _latex_tables(self) -> list[str]:
         headings = ["Ahead", "Behind", f"Lead in {wording.in_words(self.metric)}"]
+        decimals = decimals_for(self.metric.removeprefix("average_"), self.by_order.to_numpy().flat)
         leads = self.pairs[["better", "worse", "lead"]].set_axis(headings, axis=1)
+        if (ends := self.pairs[["lead_low", "lead_high"]]).notna().any(axis=None):
+            leads["95% interval"] = [
+                wording.interval_text(low, high, decimals) for low, high in ends.to_numpy()
+            ]
         for column, claim in {"lead_p_value": "the lead", "reversal_p_value": "a reversal"}.items():
             if self.pairs[column].notna().any():
                 leads[f"Test of {claim}"] = self.pairs[column].map(wording.p_text)
         learners = pd.DataFrame([*map(self._latex_row, self.summary.index)])
-        decimals = decimals_for(self.metric.removeprefix("average_"), self.by_order.to_numpy().flat)
-        return [latex_table(learners, decimals), latex_table(leads, decimals)]
+        tables = [learners, leads]
+        if len(self.joint):
+            tables.append(references.joint_for_paper(self.joint, decimals).reset_index(names="Learner"))
+        return [latex_table(table, decimals) for table in tables]
 
 # %% ../nbs/auditing/rankings.ipynb #dbe41f37
 @dataclass(frozen=True, repr=False, eq=False)
@@ -288,8 +315,11 @@ class Ranking(_Tables):
         text = [f"By {wording.label_of(self._scale)}, {start}: {', '.join(means.index)} (means {listed})."]
         text += self._on_failures()
         text += wording.on_leads(self.pairs, self.needed, noiseless, len(self._common))
+        text += references.on_earlier(self.runs)
         for name, audit in self.audits.items():
-            text += [f"With {name}: {sentence}" for sentence in wording.on_watched(audit._finished)]
+            sentences = [*references.on_watched(audit._finished), *references.on_joint(audit._finished)]
+            if sentences:
+                text.append(f"With {name}: {' '.join(sentences)}")
         return " ".join(text)
 
     @property
@@ -312,23 +342,37 @@ class Ranking(_Tables):
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw a line for each learner across the orders. Where lines cross, an order reverses the ranking.
 
+        Joint training is dotted, and watched tasks have a panel beside the lines.
+
         Args:
             ax: The axes to draw on. By default, a new figure is made.
 
         Returns:
             The axes.
         """
-        names = Lettering(self.by_order.columns, width=30)
-        ax = names.axes(ax, max(6, 4.2 + names.legend_inches), 3.6)
+        joint = self.joint["average"] if len(self.joint) else pd.Series(dtype=float)
+        summary = self.summary.assign(**{JOINT: joint}) if len(joint) else self.summary
+        panels = references.panels_of(self.runs, summary, self.metric)
+        is_average = self.metric == known_average(self.runs, self._score or Scale())
+        levels = joint.round(9).drop_duplicates() if is_average else joint[:0]
+        labels = ["joint training" if len(levels) == 1 else f"{name}, jointly" for name in levels.index]
+        names = Lettering([*self.by_order.columns, *labels], width=30)
+        beside = len(panels) * (references.PANEL_INCHES + names.legend_inches)
+        ax = names.axes(ax, max(6, 4.2 + names.legend_inches) + beside, 3.6)
         means = self.by_order.iloc[self.by_order.mean(axis=1).to_numpy().argsort()]
         style = "o" if not self._common else "o-" if len(means) <= 40 else "-"
         colours = task_colours(means.columns)
         places = range(1, len(means) + 1)
         lines = [ax.plot(places, means[name], style, color=colours[str(name)])[0] for name in means]
-        names.legend(ax, lines, means.columns, "learner")
+        for name, level in levels.items():
+            lines.append(
+                ax.axhline(level, linestyle=":", color=colours[str(name)] if len(levels) > 1 else ink())
+            )
+        names.legend(ax, lines, [*means.columns, *labels], "learner")
         names.key(ax)
         write(ax.yaxis.label, wording.label_of(self._scale))
         ax.set(xlabel="orders, sorted by the mean over learners", xticks=[])
+        references.draw_panels(ax, panels, has_own_rows=True)
         return ax
 
     def _pictures(self) -> Pictures:

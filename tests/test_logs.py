@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from pytest import approx
 
@@ -230,3 +231,31 @@ def test_avalanches_console_output(tmp_path, is_printed):
         lines += [f"\t{KEY.format('test', number)} = {score}" for number, score in enumerate(scores)]
     (path := tmp_path / "job.out").write_text("\n".join(lines))
     assert to.read_log(path, order=None if is_printed else [1, 0]).forgetting[0] == approx(0.3)
+
+
+def test_percent_and_fractions_in_one_folder_become_fractions(read):
+    cells = {"accuracy_1_task1": 90.0, "accuracy_1_task2": 60.0, "accuracy_2_task2": 80.0}
+    percent = read({"mammoth/logs.pyd": str({"model": "der", "seed": 0} | cells)})
+    assert percent.average_accuracy.item() == approx(70)
+    runs = read({"avalanche/log.txt": text_log([0, 1, 2])})
+    assert list(runs.average_accuracy) == approx([0.7, 0.7]) and list(runs.forgetting) == approx([0.3, 0.3])
+
+
+def test_trainers_that_log_in_two_units_become_fractions_unless_one_run_mixes_them(read):
+    def files(name, first, second):
+        scores = {"1-a": {"a": 0.9 * first}, "2-b": {"a": 0.6 * first, "b": 0.8 * second}}
+        return {
+            f"{name}/{stage}/eval_results.json": {f"eval_{task}_accuracy": each[task] for task in each}
+            for stage, each in scores.items()
+        }
+
+    assert list(read(files("x", 1, 1) | files("y", 100, 100)).forgetting) == approx([0.3, 0.3])
+    with pytest.raises(ValueError, match="'b' in percent"):
+        read(files("z", 1, 100))
+
+
+def test_learners_in_two_units_are_not_ranked():
+    runs = pd.DataFrame({"learner": list("xxyy"), "order": "a b", "seed": [0, 1] * 2})
+    with pytest.raises(ValueError, match="percentages"):
+        to.audit_runs(runs.assign(average_accuracy=[0.9, 0.91, 70, 71]))
+    assert to.audit_runs(runs.assign(average_accuracy=[1, 1, 70, 71])).pairs.better.item() == "y"

@@ -26,7 +26,8 @@ def served(task):
 
 @pytest.mark.parametrize("form", [lambda x: (x, LABELS), lambda x: [*zip(x, LABELS, strict=True)]])
 @pytest.mark.parametrize(
-    ("shape", "top", "scale"), [((6,), 2, 1), ((6,), 256, 1), ((5, 4), 2, 1), ((5, 4), 256, 255)]
+    ("shape", "top", "scale"),
+    [((6,), 2, 1), ((6,), 256, 1), ((5, 4), 2, 1), ((5, 4), 256, 255), ((50, 2), 9, 1)],
 )
 def test_only_images_are_scaled(form, shape, top, scale):
     values = np.random.default_rng(0).integers(top, size=(12, *shape), dtype=np.uint8)

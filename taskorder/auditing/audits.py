@@ -8,24 +8,31 @@ __all__ = ['AnyLearner', 'audit']
 # %% ../../nbs/auditing/audits.ipynb #b6360dda
 import math
 import tempfile
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, overload
 
 import pandas as pd
 
 from .reports import Audit
 from .run_tables import tested_scale, with_failures
-from ..base.arguments import one_of, whole_number
+from ..base.arguments import listing, one_of, whole_number
 from ..base.display import Order, Scale, written_orders
-from ..base.tables import only_scale
+from ..base.tables import FALL_ON, JOINT, NEW, SCORE_ON, only_scale
 from ..data.isolation import derive_rng
-from ..data.tasks import checked_order, tasks_by_name
-from ..orders import EveryRunFailed, train_orders
+from ..data.tasks import checked_order, tasks_by_name, trained_and_watched
+from taskorder.orders import (
+    EveryRunFailed,
+    checked_watch,
+    earlier_tasks,
+    joint_averages,
+    study_trainer,
+    train_orders,
+)
 from ..rankings import Ranking
 from ..runs.external import External, as_names, external_tasks, study_key
+from ..runs.resources import Resources
 from ..training.language import Language
 from ..training.learner import Learner, problem_of, scale_of
-from ..training.trainer import Trainer
 
 # %% ../../nbs/auditing/audits.ipynb #ce6445c1
 def _sample_orders(names: list[str], count: int, own: tuple[str, ...] | None, seed: int) -> list[tuple]:
@@ -36,17 +43,32 @@ def _sample_orders(names: list[str], count: int, own: tuple[str, ...] | None, se
         orders[tuple(names[index] for index in rng.permutation(len(names)))] = None
     return list(orders)
 
-# %% ../../nbs/auditing/audits.ipynb #ec7d922b
+# %% ../../nbs/auditing/audits.ipynb #ca6fbf66
 AnyLearner = Learner | External
 
 
-def _check_learners(learners: Collection[AnyLearner], tasks: list[Any], seed: int, store: Any) -> None:
+def _check_metric(learner: Learner, metric: str, study: dict[str, Any]) -> None:
+    scale = scale_of(learner)
+    averages = ["average", scale.name, scale.average]
+    watched = [task.name for task in study["watch"]]
+    further = [prefix + task for task in watched for prefix in (FALL_ON, SCORE_ON)]
+    earlier = () if study["start"] is None else earlier_tasks(study_trainer(learner, **study))
+    one_of("metric", metric, ["forgetting", *averages, *further, *([NEW] if earlier else [])])
+    scored = [*watched, *(task.name for task in study["tasks"])]
+    if metric in averages and (unseen := [task or "unnamed" for task in earlier if task not in scored]):
+        raise ValueError(
+            f"The model's average covers the earlier tasks {listing(unseen)}. Pass them as watch=, "
+            f"or test metric={NEW!r}."
+        )
+
+# %% ../../nbs/auditing/audits.ipynb #ec7d922b
+def _check_learners(learners: Collection[AnyLearner], study: dict[str, Any], seed: int, store: Any) -> None:
     if len(learners) < 2:
         raise ValueError("A ranking needs at least two learners. For one, pass it without a dictionary.")
     externals = [one for one in learners if isinstance(one, External)]
     ours = [one for one in learners if not isinstance(one, External)]
     for one in ours:
-        Trainer(one, tasks).start(seed)
+        study_trainer(one, **study).start(seed)
     only_scale([*map(scale_of, ours), *(one._scale for one in externals)])
     n_trainers = len({id(one._code) for one in externals})
     if store is not None and len({study_key(one, []) for one in externals}) < n_trainers:
@@ -78,6 +100,23 @@ def _audited(
         return Audit(runs, own, _tested=tested)
     return Audit(with_failures(runs, tested, of_all), own, _tested=tested)
 
+# %% ../../nbs/auditing/audits.ipynb #6285898d
+def _joint_scores(
+    learners: Mapping[str, AnyLearner], study: dict[str, Any], seeds: list[int], resources: Resources
+) -> dict[str, dict[int, float]]:
+    "Each `Learner`'s average after joint training, by seed."
+    plain = {name: one.replace(method=None) for name, one in learners.items() if isinstance(one, Learner)}
+    scores: dict[str, dict[int, float]] = {}
+    for name, one in plain.items():
+        twins = [scores[other] for other in scores if plain[other] == one]
+        scores[name] = twins[0] if twins else joint_averages(study_trainer(one, **study), seeds, resources)
+    return scores
+
+
+def _with_joint(runs: pd.DataFrame, by_seed: dict[int, float]) -> pd.DataFrame:
+    runs = runs.assign(**{JOINT: runs["seed"].map(by_seed)})
+    return runs[sorted(runs, key=lambda column: column == "failure")]
+
 # %% ../../nbs/auditing/audits.ipynb #d395c542
 @overload
 def audit(learner: Learner | External, tasks: Iterable[Any], order: Any = None, **options: Any) -> Audit: ...
@@ -96,6 +135,9 @@ def audit(
     metric: str | None = None,
     higher_is_better: bool | None = None,
     score_untrained: bool = True,
+    start: Any = None,
+    watch: Any = (),
+    joint: bool = False,
     **options: Any,
 ) -> Audit | Ranking:
     """Train a sample of orders with the same seeds, and test whether order matters beyond seed noise.
@@ -108,10 +150,16 @@ def audit(
         n_seeds: How many seeds each order is trained with, at least 2. All orders get the same ones.
         seed: Decides which orders and seeds are drawn. It is not itself one of the runs' seeds.
         metric: What to test: "forgetting", the default, or "average" for the final score. For an `External` that
-            returns final numbers, it is the name of one.
+            returns final numbers, it is the name of one. "fall_on_<task>" tests a watched task's fall.
         higher_is_better: The direction of such a number, unless its name tells.
         score_untrained: Whether each stage also scores the tasks that are still to come. False scores only what
             forgetting needs, which is about half as much, and gives the same report.
+        start: A `Run`, a `Best` or a saved file that every run of a `Learner` goes on from. The average then covers
+            the earlier tasks too, and is known only if they are all watched.
+        watch: Tasks that are scored and never trained, as for `train_orders`. The report says how far each fell,
+            and by order.
+        joint: Whether to also train each `Learner` on the tasks mixed, with the same seeds and without its method.
+            That is shown as a reference, and takes no part in the tests.
         **options: `n_jobs`, `store`, `executor` and `progress`, as for `train_orders`.
 
     Returns:
@@ -126,7 +174,17 @@ def audit(
     """
     learners = learner if isinstance(learner, Mapping) else {"": learner}
     are_external = all(isinstance(one, External) for one in learners.values())
-    named = external_tasks(tasks) if are_external else tasks_by_name(tasks)
+    if joint and are_external:
+        fix = f"Train jointly yourself, add each seed's score to the runs as {JOINT!r}, and call audit_runs."
+        raise ValueError(f"joint=True needs a Learner, since an External trains only in order. {fix}")
+    watch = list(watch) if isinstance(watch, Iterator) else watch
+    watched = [checked_watch(one, start, watch).tasks for one in learners.values()]
+    if are_external:
+        named = external_tasks(tasks, *watched[:1])
+    else:
+        trained, watch = trained_and_watched(tasks, watch)
+        named = tasks_by_name(trained)
+    study = {"tasks": list(named.values()), "start": start, "watch": watch}
     if len(named) < 2:
         raise ValueError("An audit needs at least two tasks, since one has only one order.")
     own = None if order is None else checked_order(as_names(order) if are_external else order, named)
@@ -136,18 +194,22 @@ def audit(
     seeds = list(range(first_seed, first_seed + whole_number("n_seeds", n_seeds, 2)))
     for one in learners.values():
         if isinstance(one, Learner) and metric is not None:
-            one_of("metric", metric, ["forgetting", "average", scale_of(one).name, scale_of(one).average])
+            _check_metric(one, metric, study)
     if isinstance(learner, Mapping):
-        _check_learners(learners.values(), list(named.values()), seeds[0], options.get("store"))
+        _check_learners(learners.values(), study, seeds[0], options.get("store"))
     fixed: dict[str, Any] = {"seeds": seeds, "score_untrained": score_untrained}
     tables = {}
     for name, one in learners.items():
         try:
-            tables[name] = train_orders(one, named.values(), orders, **fixed, **options)
+            tables[name] = train_orders(one, orders=orders, **study, **fixed, **options)
         except EveryRunFailed as error:
             tables[name] = error.runs
             if sum(map(_all_failed, tables.values())) == len(learners):
                 raise
+    if joint:
+        resources = Resources(**{"progress": True} | options)
+        for name, by_seed in _joint_scores(learners, study, seeds, resources).items():
+            tables[name] = _with_joint(tables[name], by_seed)
     scored = [table for table in tables.values() if not _all_failed(table)]
     audits = {}
     for name, runs in tables.items():

@@ -23,7 +23,16 @@ from ..base.arguments import listing, one_of, whole_number
 from ..base.display import Order, Scale, arrows
 from ..base.score_tables import label_number, score_table, tasks_named
 from ..base.table_files import is_text, parse_numbers, per_value, read_cells
-from ..base.tables import BUILT_IN_SCORES, is_start, runs_scale, scale_named, score_name
+from taskorder.base.tables import (
+    BUILT_IN_SCORES,
+    FALL_ON,
+    SCORE_ON,
+    is_start,
+    runs_scale,
+    scale_named,
+    score_name,
+    watch_columns,
+)
 from ..metrics import run_row, stages_of
 
 # %% ../../nbs/auditing/layouts.ipynb #133e3162
@@ -217,7 +226,9 @@ def _position(label: str, order: Order, first: int) -> float:
 
 
 @lru_cache(4096)  # an order's runs nearly always label their cells alike
-def _places(cells: tuple[Cell, ...], order: Order, first: int, first_task: int) -> list[tuple[int, str]]:
+def _places(
+    cells: tuple[Cell, ...], order: Order, first: int, first_task: int, watched: Order = ()
+) -> list[tuple[int, str]]:
     "Each cell's stage, where 0 is the untrained model's, and its task. Their labels count from these firsts."
     labels, names = (dict.fromkeys(axis) for axis in zip(*cells, strict=True))
     places = {name: place for place, name in enumerate(order)}
@@ -226,18 +237,19 @@ def _places(cells: tuple[Cell, ...], order: Order, first: int, first_task: int) 
     spells_order = [task for task in trained.values() if task] == list(order)
     stages.insert(0 if spells_order else 1, {label: places.get(trained[label], np.nan) for label in labels})
     tasks = [{name: places.get(name, np.nan) for name in names}]
-    tasks.append({name: _position(name, order, first_task) if name.isdigit() else np.nan for name in names})
+    numbered = {name: _position(name, order, first_task) for name in names if name.isdigit()}
+    tasks.append({name: np.nan if name in watched else numbered.get(name, np.nan) for name in names})
     stage, task = max(product(stages, tasks), key=lambda way: sum(way[0][a] >= way[1][b] for a, b in cells))
     unplaced = [label for label in labels if not stage[label] >= -1]
     is_untrained = all(is_start(label) or label_number(label) == first - 1 for label in unplaced)
-    if not is_untrained or np.isnan([*task.values()]).all():
+    if not is_untrained or (np.isnan([*task.values()]).all() and not set(watched) & set(names)):
         what = f"The tasks {listing(names)} or the stages {listing(labels)}"
         raise ValueError(f"{what} don't fit the order {arrows(order)}. Name them as the order does.")
     stage |= dict.fromkeys(unplaced, -1)
     return [(int(stage[a]) + 1, order[int(task[b])] if task[b] >= 0 else b) for a, b in cells]
 
 # %% ../../nbs/auditing/layouts.ipynb #4c5f8135
-def _from_long(table: pd.DataFrame, scale: Scale) -> pd.DataFrame:
+def _from_long(table: pd.DataFrame, scale: Scale, watched: Order = ()) -> pd.DataFrame:
     table = table.assign(**numbers(table, [scale.name]), **table[["stage", "task"]].apply(per_value))
     _check_distinct(table, ["stage", "task"])
     stages, tasks = (
@@ -252,7 +264,7 @@ def _from_long(table: pd.DataFrame, scale: Scale) -> pd.DataFrame:
     cells = table[["stage", "task", scale.name]].to_numpy()
     for run, rows in zip(runs, groups, strict=True):
         labels, names, values = cells[rows].T.tolist()
-        places = _places(tuple(zip(labels, names, strict=True)), run["order"], *firsts)
+        places = _places(tuple(zip(labels, names, strict=True)), run["order"], *firsts, watched)
         scores: list[dict[str, float]] = [{} for _ in range(len(run["order"]) + 1)]
         for (stage, task), value in zip(places, values, strict=True):
             scores[stage][task] = value
@@ -390,7 +402,12 @@ _FAILED = r"(?i)[+-]?inf(inity)?|diverged|crashed|failed|killed|error|oom|time[d
 
 
 def one_row_a_run(
-    table: pd.DataFrame, metric: str | None, higher_is_better: bool | None, count: int | None, ddof: int
+    table: pd.DataFrame,
+    metric: str | None,
+    higher_is_better: bool | None,
+    count: int | None,
+    ddof: int,
+    watched: Order = (),
 ) -> WithMetric:
     for name in [name for name in table if name not in OTHER_NAMES or name == "forgetting"]:
         if is_text(table[name]) and name != "failure":
@@ -401,12 +418,15 @@ def one_row_a_run(
             else:  # such a word in place of a score
                 table = table.assign(**{name: table[name].mask(has_failed, "")})
     if "stage" in table and "task" in table and "forgetting" not in table:
-        named = None if metric in (None, "forgetting", "average") else str(metric).removeprefix("average_")
+        is_derived = metric in (None, "forgetting", "average") or str(metric).startswith((SCORE_ON, FALL_ON))
+        named = None if is_derived else str(metric).removeprefix("average_")
         score = column_of(table, named, "metric=") if named else only_score(table)
-        return _from_long(table, scale_named(score, higher_is_better)), score if named else metric
+        return _from_long(table, scale_named(score, higher_is_better), watched), score if named else metric
     table, metric = _as_means(table, metric, count, ddof)
     _check_distinct(table[~is_unfinished(table["order"])])
-    table = table.assign(**numbers(table, list(table.filter(_USUAL_SCORES))))
+    table = table.assign(
+        **numbers(table, list(table.filter([*_USUAL_SCORES, *watch_columns(table), *watched])))
+    )
     for column in table.filter(regex="^average_"):
         with suppress(ValueError):  # an average of unknown meaning may be any text
             table = table.assign(**numbers(table, [column]))

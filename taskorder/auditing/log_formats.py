@@ -43,6 +43,7 @@ class LoggedRun:
     settings: dict[str, str] = field(default_factory=dict)
     source: str = ""
     place: str = ""
+    is_percent: bool = False  # as the tool is known to write its scores
 
 
 def _found(pattern: str, text: str, kind: type = str) -> Any:
@@ -279,7 +280,14 @@ def pycil(text: str) -> Iterator[LoggedRun]:
         stages = [_task_scores(line, names, stage) for stage, line in enumerate(lines, 1)]
         seed = _found(r"^(\d+)$", settings.get("seed", ""), int)
         learner = settings.get("model_name")
-        yield LoggedRun(stages, tuple(names.values()), seed, learner, settings=_settings(settings.items()))
+        yield LoggedRun(
+            stages,
+            tuple(names.values()),
+            seed,
+            learner,
+            settings=_settings(settings.items()),
+            is_percent=True,
+        )
 
 # %% ../../nbs/auditing/log_formats.ipynb #3887c186
 def _mammoth_tasks(line: str, n: int, seed: int | None) -> list[str]:
@@ -303,7 +311,14 @@ def mammoth(text: str) -> Iterator[LoggedRun]:
         for task, stage, score in (cell for cell in cells if int(cell[0]) <= len(names)):
             stages[int(stage) - 1][names[int(task) - 1]] = float(score)
         settings = _settings(re.findall(r"'(\w+)': (\[.*?\]|\(.*?\)|'.*?'|[^,{}]*)", line))
-        yield LoggedRun(stages, tuple(names), seed, _found(r"'model': '([^']*)'", line), settings=settings)
+        yield LoggedRun(
+            stages,
+            tuple(names),
+            seed,
+            _found(r"'model': '([^']*)'", line),
+            settings=settings,
+            is_percent=True,
+        )
 
 # %% ../../nbs/auditing/log_formats.ipynb #b6c660bf
 _TRAINER_FILES = ["all_results.json", "eval_results.json", "test_results.json", "predict_results.json"]
@@ -388,7 +403,7 @@ def _stage_cells(logs: dict[Path, Any], order: Order) -> Cells:
 
 
 def staged_run(
-    files: dict[Path, list[Path]], metric: str | None, split: str | None, given: Order
+    files: dict[Path, list[Path]], metric: str | None, split: str | None, given: Order, watched: Order = ()
 ) -> LoggedRun:
     "The run whose stages are these folders of results, and any others that are numbered beside them."
     parent = next(iter(files)).parent
@@ -399,9 +414,16 @@ def staged_run(
         fault = "so one is missing or repeated"
         raise ValueError(f"The stages in {parent} are numbered {listing(numbers)}, {fault}.")
     logs = [{file: json.loads(read_text(file)) for file in files.get(folder, [])} for folder in folders]
-    stages = [_stage_cells(each, order) for each in logs]
-    if not (keys := [key for stage in stages for key in stage if key[2] in order]):
-        raise ValueError(f"The results in {parent} have no key such as 'eval_{order[-1]}_accuracy'.")
+    stages = [_stage_cells(each, (*order, *watched)) for each in logs]
+    trained = [key for stage in stages for key in stage if key[2] in order]
+    if not (keys := trained or [key for stage in stages for key in stage if key[2] in watched]):
+        fix = "If they score only benchmarks, name those in watch=."
+        raise ValueError(f"The results in {parent} have no key such as 'eval_{order[-1]}_accuracy'. {fix}")
+    if not trained and numbers[0] == 0 and not is_start(order[0]) and not given:
+        doubt = (
+            f"{folders[0]} could hold the untrained model's scores, or those after training on {order[0]!r}."
+        )
+        raise ValueError(f"{doubt} Name it '0-base', or pass order=.")
     metrics = list(dict.fromkeys(name for _, name, _ in keys))
     defaults = metrics if len(metrics) == 1 else [name for name in _USUAL_METRICS if name in metrics]
     one_of("metric", metric := metric or next(iter(defaults), None), metrics)
@@ -411,6 +433,6 @@ def staged_run(
     told = [each for by_task in directions for each in by_task.values()]
     is_high = next((each[name] for each in told if (name := str(metric).split(",")[0]) in each), None)
     run = LoggedRun(scores, order, metric=str(metric), higher_is_better=is_high)
-    if numbers[0] == 0 and order[0] not in {task for _, _, task in keys}:
+    if numbers[0] == 0 and order[0] not in ({task for _, _, task in trained} or given):
         return replace(run, stages=scores[1:], order=order[1:], initial=scores[0])
     return run

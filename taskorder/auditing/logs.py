@@ -9,7 +9,7 @@ __all__ = ['read_log']
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,6 +23,7 @@ from ..base.arguments import listing
 from ..base.display import Order
 from ..base.table_files import read_text
 from ..base.tables import only_scale, scale_named
+from ..base.watching import Watching, check_scored, watching_of, with_watched
 from ..metrics import run_row
 
 # %% ../../nbs/auditing/logs.ipynb #97ebb58f
@@ -39,7 +40,9 @@ def _runs_in_file(file: Path, source: str, split: str | None, given: Order = ())
     return [replace(run, source=source) for run in runs]
 
 
-def _runs_in_folder(root: Path, metric: str | None, split: str | None, given: Order) -> Iterator[LoggedRun]:
+def _runs_in_folder(
+    root: Path, metric: str | None, split: str | None, given: Order, watched: Order = ()
+) -> Iterator[LoggedRun]:
     files = sorted(file for file in root.rglob("*") if file.is_file())
     staged: dict[Path, dict[Path, list[Path]]] = defaultdict(dict)
     for file in files:
@@ -47,7 +50,7 @@ def _runs_in_folder(root: Path, metric: str | None, split: str | None, given: Or
             staged[folder.parent].setdefault(folder, []).append(file)
     for parent, folders in staged.items():
         source = root.name if parent == root else str(parent.relative_to(root))
-        yield replace(log_formats.staged_run(folders, metric, split, given), source=source)
+        yield replace(log_formats.staged_run(folders, metric, split, given, watched), source=source)
     logs = [file for file in files if file.suffix in _LOGS and not staged]
     read: set[Path] = set()  # the folders with a log that names its streams
     for file in sorted(logs, key=lambda file: file.suffix == ".csv"):
@@ -73,7 +76,7 @@ def _shown_order(run: LoggedRun) -> Order | None:
     return None
 
 
-def _ordered(run: LoggedRun, given: Order) -> LoggedRun:
+def _ordered(run: LoggedRun, given: Order, watched: Order = ()) -> LoggedRun:
     "The run with its order, and with a stage for each task of it."
     scored = list(dict.fromkeys(name for stage in run.stages for name in stage))
     order = run.order or given or _shown_order(run)
@@ -84,11 +87,34 @@ def _ordered(run: LoggedRun, given: Order) -> LoggedRun:
         order = given
     if len(run.stages) == len(order) + 1 and not run.initial:
         run = replace(run, initial=run.stages[0], stages=run.stages[1:])
-    if len(run.stages) > len(order) or (scored and not set(order) & set(scored)):
+    if len(run.stages) > len(order) or (scored and not {*order, *watched} & set(scored)):
         has = f"{len(run.stages)} stages that score {listing(scored)}"
         fix = "Give each run a list of its own, with one entry for each stage."
         raise ValueError(f"{run.source} has {has}, which doesn't fit the order {listing(order)}. {fix}")
     return replace(run, order=order, stages=[*run.stages, *({} for _ in order[len(run.stages) :])])
+
+# %% ../../nbs/auditing/logs.ipynb #92bc6a76
+def _is_percent(run: LoggedRun) -> bool:
+    if run.is_percent or run.metric not in ("accuracy", "exact_match", "f1"):
+        return run.is_percent
+    best = pd.DataFrame(run.stages, dtype=float).max()
+    best = best.filter(run.order or ()) if best.filter(run.order or ()).size else best
+    if best.max() > 1 and len(small := best.index[(best > 0) & (best <= 1)]):
+        mixed = f"{run.source} scores {best.idxmax()!r} in percent, and {small[0]!r} never above 1."
+        raise ValueError(f"{mixed} Log every score as a fraction.")
+    return bool(best.max() > 1)
+
+
+def _in_one_unit(runs: list[LoggedRun]) -> list[LoggedRun]:
+    are_percent = [*map(_is_percent, runs)]
+    if all(is_percent for run, is_percent in zip(runs, are_percent, strict=True) if any(run.stages)):
+        return runs
+    converted = []
+    for run, is_percent in zip(runs, are_percent, strict=True):
+        unit = 100 if is_percent else 1
+        initial, *stages = ({task: each[task] / unit for task in each} for each in [run.initial, *run.stages])
+        converted.append(replace(run, initial=initial, stages=stages))
+    return converted
 
 # %% ../../nbs/auditing/logs.ipynb #41cfd5f0
 def _are_one_run(a: LoggedRun, b: LoggedRun) -> bool:
@@ -137,26 +163,31 @@ def _learners(runs: list[LoggedRun]) -> list[str | None]:
     return [name or ("unnamed" if any(names) else None) for name in names]
 
 # %% ../../nbs/auditing/logs.ipynb #0a2f553b
-def _table(runs: list[LoggedRun], higher_is_better: bool | None) -> pd.DataFrame:
+def _table(runs: list[LoggedRun], higher_is_better: bool | None, watching: Watching) -> pd.DataFrame:
     learners = _learners(runs)
     task_sets = {(learner, frozenset(run.order or ())) for learner, run in zip(learners, runs, strict=True)}
     rows = []
     scales = []
+    watchings = []
     for learner, run in zip(learners, runs, strict=True):
         tasks = run.order or ()
         is_high = run.higher_is_better if higher_is_better is None else higher_is_better
         scale = scale_named(run.metric, is_high)
         scores = run_row(tasks, [run.initial, *run.stages], scale, f" in {run.source}")
-        if any(other == learner and set(tasks) < whole for other, whole in task_sets):
+        is_short = any(other == learner and set(tasks) < whole for other, whole in task_sets)
+        watchings.append(Watching() if is_short else watching)
+        if is_short:
             scores |= {scale.average: np.nan, "forgetting": np.nan}
         last = {scale.initial: scores.pop(scale.initial)} if scale.initial in scores else {}
         origin = {"learner": learner, "source": run.source}
         rows.append({"order": tasks, "seed": run.seed} | scores | origin | last)
         scales.append(scale)
-    table = pd.DataFrame(rows)
+    scale = only_scale(scales) or scale
+    table = with_watched(pd.DataFrame(rows), scale, watchings)
+    check_scored(table, scale, watching.tasks)
     is_restarted = table.duplicated(["order", "seed", "learner"], keep="last") & table["seed"].notna()
     table = table[~(is_restarted & table.filter(like="average_").isna().all(axis=1))].reset_index(drop=True)
-    return (only_scale(scales) or scale).mark(table if any(learners) else table.drop(columns="learner"))
+    return scale.mark(table if any(learners) else table.drop(columns="learner"))
 
 # %% ../../nbs/auditing/logs.ipynb #bc41d28e
 def read_log(
@@ -166,6 +197,7 @@ def read_log(
     metric: str | None = None,
     higher_is_better: bool | None = None,
     split: str | None = None,
+    watch: Iterable[object] | Mapping[str, float] = (),
 ) -> pd.DataFrame:
     """Read the runs in a log of Avalanche, PyCIL or Mammoth, or in folders from the Hugging Face Trainer or lm-eval.
 
@@ -177,24 +209,29 @@ def read_log(
         higher_is_better: That metric's direction, unless its name or the log tells.
         split: Which of Avalanche's streams or the Trainer's splits to read, such as `"valid"` or `"eval"`.
             By default it is the one with the most scores, and the test one among equals.
+        watch: The names of tasks that the log scores and never trains, or their scores before training by name.
+            Each gets the columns `score_on_<task>` and `fall_on_<task>`.
 
     Returns:
         A row for each run, with the columns of `train_orders`, the log's `source`, and `learner` if the log names
         one or its runs' settings differ. Tasks that were never trained are the last columns of a run's table, and the
         untrained model's scores are in `initial_<metric>`. A run that lacks a stage has no forgetting.
+        If some logs are in percent and others in fractions, all are given as fractions.
     """
     root = Path(path).expanduser()
     given = () if order is None else tuple(map(str, order))
+    watching = watching_of(watch)
+    watched = tuple(watching.tasks)
     found = (
-        _runs_in_folder(root, metric, split, given)
+        _runs_in_folder(root, metric, split, given, watched)
         if root.is_dir()
         else _runs_in_file(root, root.name, split, given)
     )
-    if not (runs := [_ordered(run, given) for run in _once_each(list(found))]):
+    if not (runs := [_ordered(run, given, watched) for run in _once_each(_in_one_unit(list(found)))]):
         tools = "Avalanche, PyCIL, Mammoth, the Hugging Face Trainer or lm-eval"
         raise ValueError(f"{path} holds no run of {tools}. For Avalanche's console output, pass order=.")
     if given and all(run.order != given for run in runs):
         raise ValueError(f"{path} states another order, {listing(runs[0].order or ())}. Leave out order=.")
     if other := next((run for run in runs if metric not in (None, run.metric)), None):
         raise ValueError(f"Only {other.metric} is read from {other.source}, so leave out metric=.")
-    return _table(runs, higher_is_better)
+    return _table(runs, higher_is_better, watching)

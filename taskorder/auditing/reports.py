@@ -13,12 +13,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from . import anova, claims, wording
+from . import anova, claims, references, wording
 from .anova import ALPHA, Design, design_of, has_failed, has_means
 from .wording import Pictures, Report, failures_of, shown
 from ..base.display import Order, Scale, arrows, decimals_for, is_right_to_left
 from ..base.labels import PALETTE, PATH_COLOURS, Lettering, columns_of, drawable, faint, ink, write
-from ..base.tables import runs_scale, score_columns, score_name
+from taskorder.base.tables import (
+    JOINT,
+    NEW,
+    column_scale,
+    known_average,
+    runs_scale,
+    score_columns,
+    score_name,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -56,7 +64,8 @@ class _Runs(Report):
 
     @cached_property
     def _designs(self) -> dict[str, Design]:
-        names = dict.fromkeys([self.metric, *score_columns(self.runs)])
+        further = [*self.runs.filter([NEW]), *references.watched_columns(self.runs).values()]
+        names = dict.fromkeys([self.metric, *score_columns(self.runs), *further])
         return {name: design_of(self.runs, name) for name in names if not has_failed(self.runs, name).all()}
 
     @property
@@ -173,6 +182,16 @@ class _Statistics(_Orders):
         return above_own_mean.groupby(finals["position"]).mean().rename("effect")
 
     @cached_property
+    def watched(self) -> pd.DataFrame:
+        "Each watched task's mean `start`, `final` score and `fall`, which is positive if it got worse."
+        return references.watched_means(self._finished)
+
+    @cached_property
+    def joint(self) -> pd.Series:
+        "Joint training's `average`, and its `lead` over the mean order from `lead_low` to `lead_high`, if it was run."
+        return references.joint_lead(self._finished)
+
+    @cached_property
     def standing(self) -> pd.DataFrame:
         "Your order against the others, with 95% intervals, which is empty if none was given or it failed."
         table = pd.DataFrame(columns=["estimate", "low", "high"], dtype=float).rename_axis("your order")
@@ -203,9 +222,18 @@ def _order_lettering(orders: pd.Series) -> Lettering:
     return Lettering(names if fits else [], letters=True)
 
 # %% ../../nbs/auditing/reports.ipynb #69f09c59
-def _draw_orders(ax: Any, orders: pd.DataFrame, runs: pd.DataFrame, metric: str, own: Order | None) -> Axes:
+def _draw_orders(
+    ax: Any, orders: pd.DataFrame, runs: pd.DataFrame, metric: str, own: Order | None, joint: pd.Series
+) -> Axes:
     names = _order_lettering(orders["order"])
-    ax = names.axes(ax, 7, 1.3 + 0.25 * min(len(orders), _MOST_LABELLED))
+    means = orders.assign(**{JOINT: joint["average"]}) if len(joint) else orders
+    panels = references.panels_of(runs, means, metric)
+    width = 7 + references.PANEL_INCHES * len(panels)
+    ax = names.axes(
+        ax, width, max(1.3 + 0.25 * min(len(orders), _MOST_LABELLED), references.height_for(panels))
+    )
+    if len(joint) and metric == known_average(runs, runs_scale(runs) or Scale()):
+        ax.axvline(joint["average"], color=ink(), linestyle=":", label="joint training")
     ranks = {order: rank for rank, order in enumerate(orders["order"], start=1)}
     rows = list(ranks.values())
     for row, count in enumerate(orders.get("failed", []), start=1):
@@ -227,7 +255,8 @@ def _draw_orders(ax: Any, orders: pd.DataFrame, runs: pd.DataFrame, metric: str,
             write(tick.label1, label)
         names.key(ax)
     ax.set(ylabel="order", ylim=(len(rows) + 0.6, 0.4))
-    ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
+    ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4)
+    references.draw_panels(ax, panels)
     return ax
 
 # %% ../../nbs/auditing/reports.ipynb #20bdf169
@@ -239,7 +268,7 @@ class _Pictures(_Statistics):
         return f"forgetting, in {name}" if has_units else wording.label_of(self._scale)
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw each order's runs and their mean, best first.
+        """Draw each order's runs and their mean, best first, with any watched tasks and joint training beside them.
 
         Args:
             ax: The axes to draw on. By default, a new figure is made.
@@ -247,7 +276,7 @@ class _Pictures(_Statistics):
         Returns:
             The axes.
         """
-        ax = _draw_orders(ax, self.orders, self._finished, self.metric, self.order)
+        ax = _draw_orders(ax, self.orders, self._finished, self.metric, self.order, self.joint)
         write(ax.xaxis.label, self._label)
         return ax
 
@@ -295,12 +324,15 @@ def _sentences(audit: Audit) -> Iterator[str]:
     if audit.order in set(audit.failures["order"]):
         yield "Your order is one that failed, so it isn't compared with the others."
     yield from wording.on_positions(design, audit.position_tests)
-    if audit.p_value >= ALPHA and len(others := audit.variance.index[audit.variance["p_value"] < ALPHA]):
-        other = wording.in_words(others[0]).replace("average", "final", 1)
+    tests = audit.variance.drop(references.watched_columns(audit.runs).values(), errors="ignore")
+    if audit.p_value >= ALPHA and len(others := tests.index[tests["p_value"] < ALPHA]):
+        other = wording.in_words(others[0]).replace("average ", "final ", 1)
         yield f"{wording.capitalised(other)} does depend on the order."
     if len(audit.standing) and design.is_testable:
         yield wording.on_your_order(audit.standing, audit.metric, form)
-    yield from wording.on_watched(audit._finished)
+    yield from references.on_earlier(audit._finished)
+    yield from references.on_watched(audit._finished)
+    yield from references.on_joint(audit._finished)
 
 # %% ../../nbs/auditing/reports.ipynb #9f20183a
 def _paper_tables(audit: Audit) -> list[str]:
@@ -320,7 +352,11 @@ def _paper_tables(audit: Audit) -> list[str]:
     if "failed" in ranked:
         orders["Failed runs"] = ranked["failed"]
     tables = [] if np.isnan(audit.p_value) else [wording.latex_table(tests)]
-    return [*tables, wording.latex_table(orders, audit._decimals)]
+    tables.append(wording.latex_table(orders, audit._decimals))
+    if len(audit.joint):
+        joint = references.joint_for_paper(audit.joint.to_frame().T, audit._decimals)
+        tables.append(wording.latex_table(joint, audit._decimals))
+    return tables
 
 # %% ../../nbs/auditing/reports.ipynb #128b3ec4
 @dataclass(frozen=True, repr=False, eq=False)
@@ -363,8 +399,7 @@ class Audit(_Pictures):
         return decimals_for(name, self.orders[list(self._designs)].to_numpy().flat)
 
     def _heading(self, column: str) -> str:
-        scale = runs_scale(self.runs)
-        own = Scale(column, scale.sign > 0 if scale and column == scale.average else True)
+        own = column_scale(column, runs_scale(self.runs)) or Scale(column)
         return wording.capitalised(wording.label_of(self._scale if column == self.metric else own))
 
     def _tables(self) -> dict[str, pd.DataFrame]:
@@ -372,6 +407,8 @@ class Audit(_Pictures):
         return {
             "variance": shown(self.variance, self.runs),
             "orders": orders.assign(order=orders["order"].map(arrows)).set_axis(range(1, len(orders) + 1)),
+            "watched tasks": self.watched if references.watched_columns(self.runs) else pd.DataFrame(),
+            "joint training": self.joint.to_frame("").T,
             "standing": shown(self.standing, self.runs),
             "failed runs": self.failures.assign(order=self.failures["order"].map(arrows)),
             "positions": self.position_tests if len(self._finished) else pd.DataFrame(),

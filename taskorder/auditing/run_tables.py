@@ -20,12 +20,21 @@ from scipy.special import pdtrc
 from . import layouts
 from .anova import design_of, has_failed, has_means
 from .layouts import Columns, found
+from .references import watched_columns
 from .reports import Audit
 from .wording import in_words
 from ..base.arguments import listing, one_of
 from ..base.display import Order, Scale, arrows, order_reader
 from ..base.table_files import is_text, per_value
-from ..base.tables import averaged_names, runs_scale, scale_named, score_columns, score_name
+from taskorder.base.tables import (
+    averaged_names,
+    column_scale,
+    runs_scale,
+    scale_named,
+    score_columns,
+    score_name,
+)
+from ..base.watching import Watching, check_scored, watching_of, with_watched
 from ..rankings import Ranking
 
 # %% ../../nbs/auditing/run_tables.ipynb #e0f6c1c8
@@ -79,12 +88,12 @@ def tested_scale(runs: pd.DataFrame, metric: str | None, higher_is_better: bool 
     if metric is None and "forgetting" in runs and runs["forgetting"].notna().any():
         return None
     score, scale = score_name(runs), runs_scale(runs)
+    if metric is None and runs.filter([f"average_{score}"]).isna().all(axis=None):
+        metric = next(iter(watched_columns(runs).values()), None)  # the runs score only benchmarks
     if score and metric in (None, score, "average"):
         metric = f"average_{score}"
     name = layouts.column_of(runs, metric, "metric=") if metric else layouts.only_score(runs)
-    if scale and name in (scale.average, "forgetting"):
-        return Scale(name, scale.higher_is_better and name != "forgetting")
-    return scale_named(name, higher_is_better)
+    return column_scale(name, scale) or scale_named(name, higher_is_better)
 
 
 def _saved_choices(table: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, Any]]:
@@ -198,6 +207,30 @@ def _without_copies(runs: pd.DataFrame, names: list[str]) -> pd.DataFrame:
             rows = rows.drop(known.index[is_tie])
     return runs.loc[rows.index].reset_index(drop=True)
 
+# %% ../../nbs/auditing/run_tables.ipynb #a71a6f25
+def _check_units(runs: pd.DataFrame) -> None:
+    "Refuse to rank one learner's percentages against another's fractions."
+    if "learner" in runs and (score := score_name(runs)) in ("accuracy", "f1"):
+        numbers = runs.filter([f"average_{score}", "forgetting"]).abs()
+        largest = numbers.max(axis=1).groupby(runs["learner"].astype(str)).max()
+        varies = (
+            numbers.iloc[:, 0].groupby(runs["learner"].astype(str)).nunique() > 1
+        )  # unlike a collapse to chance
+        if len(small := largest.index[(largest <= 1) & varies]) and largest.between(10, 100).any():
+            mixed = f"The scores of {small[0]!r} are all below 1, and those of {largest.idxmax()!r} are percentages."
+            raise ValueError(f"{mixed} Write every score as a fraction, or with a % sign.")
+
+
+def _watched(runs: pd.DataFrame, watching: Watching, higher_is_better: bool | None) -> pd.DataFrame:
+    if not watching.tasks:
+        return runs
+    if (scale := runs_scale(runs)) is None:
+        scale = scale_named(score_name(runs) or "accuracy", higher_is_better)
+        runs = runs.assign(higher_is_better=scale.higher_is_better)
+    runs = with_watched(runs, scale, [watching] * len(runs))
+    check_scored(runs, scale, watching.tasks)
+    return runs
+
 # %% ../../nbs/auditing/run_tables.ipynb #fb30f14a
 def _report(runs: pd.DataFrame, own: Order | None, tested: Scale | None) -> Audit | Ranking:
     "The audit of checked runs, or the ranking if they have several learners."
@@ -238,6 +271,7 @@ def audit_runs(
     where: Mapping[str, Any] | None = None,
     count: int | None = None,
     ddof: int = 1,
+    watch: Iterable[Any] | Mapping[str, float] = (),
 ) -> Audit | Ranking:
     """Test whether the order of tasks mattered, beyond seed noise, in runs made elsewhere.
 
@@ -253,6 +287,8 @@ def audit_runs(
         where: Keeps only the rows with these values, such as `{"dataset": "CIFAR10"}`.
         count: For a table of means with no column `count`, the number of runs behind each.
         ddof: For a table of means, 1 if its SDs divide by $n - 1$, and 0 if by $n$, as NumPy's do.
+        watch: The names of tasks that the runs score and never train, or their scores before training by name.
+            The report says how far each fell, and by order. A column of that name holds a task's final score.
 
     Returns:
         An `Audit`, or a `Ranking` if the column `learner` has several values.
@@ -275,7 +311,10 @@ def audit_runs(
     _warn_of_twins(per_value(table["learner"]) if "learner" in table else [], "learners")
     mapped = {theirs: ours for ours, theirs in columns.items() if isinstance(theirs, str)}
     metric = mapped.get(metric or "", metric)
-    table, metric = layouts.one_row_a_run(table, metric, higher_is_better, count, ddof)
+    watching = watching_of(watch)
+    table, metric = layouts.one_row_a_run(table, metric, higher_is_better, count, ddof, tuple(watching.tasks))
+    table = _watched(table, watching, higher_is_better)
+    _check_units(table)
     score = score_name(table)
     if score and higher_is_better is not None and metric in (None, score, f"average_{score}"):
         table = table.assign(higher_is_better=higher_is_better)

@@ -194,7 +194,8 @@ def channels_first(images: Tensor) -> Tensor:
 
 
 def _has_image_form(values: Tensor) -> bool:
-    return values.dtype == torch.uint8 and values.ndim > 2
+    is_of_pairs = values.ndim == 3 and min(values.shape[1:]) == 2 < max(values.shape[1:])
+    return values.dtype == torch.uint8 and values.ndim > 2 and not is_of_pairs
 
 
 def _cast(split: Examples, name: str, values: Tensor) -> Tensor:

@@ -135,13 +135,15 @@ def name_of(task: Any) -> str:
     return str(getattr(task, "name", task)) if not isinstance(task, os.PathLike) else str(task)
 
 
-def external_tasks(tasks: Iterable[Any]) -> dict[str, Any]:
-    "What to pass to the trainer for each name."
+def external_tasks(tasks: Iterable[Any], watched: Iterable[str] = ()) -> dict[str, Any]:
+    "What to pass to the trainer for each name that isn't only `watched`."
     listed = [] if isinstance(tasks, str) or not isinstance(tasks, Iterable) else list(tasks)
     if not listed:
         raise ValueError(f"With an External, tasks must be a list of names, not {tasks!r}.")
     check_names_differ(map(name_of, listed))
-    return {name_of(task): name_of(task) if hasattr(task, "train") else task for task in listed}
+    if not (trained := [task for task in listed if name_of(task) not in watched]):
+        raise ValueError("Every task is only watched, so there is nothing to train. Leave one out of watch=.")
+    return {name_of(task): name_of(task) if hasattr(task, "train") else task for task in trained}
 
 
 def as_names(order: Any) -> Any:
@@ -272,6 +274,13 @@ class _Trainee:
     root: Path
     study: str
     call: str
+    watched: Order = ()
+
+    def check_watched(self, scores: dict[str, float]) -> None:
+        if lacking := [name for name in self.watched if name not in scores]:
+            raise ValueError(
+                f"The trainer must score every trained or watched task, but left out {listing(lacking)}."
+            )
 
     def key(self, seed: int, order: Order) -> str:
         return fingerprint((self.study, seed, order))
@@ -337,6 +346,7 @@ class _Stepper(_Trainee):
             raise ValueError(
                 f"The step must return a score of {task!r}, but gave scores of {listing(state.scores)}."
             )
+        self.check_watched(state.scores)
 
 # %% ../../nbs/runs/external.ipynb #f2246b24
 class _Runner(_Trainee):
@@ -348,7 +358,7 @@ class _Runner(_Trainee):
         need = "a table of scores, with stages as rows and tasks as columns, or a dictionary of final numbers"
         if result is None or isinstance(result, Mapping | pd.Series | float | int | str):
             state.scores = [*({} for _ in tasks[1:]), _numbers(result, need)]
-            return
+            return self.check_watched(state.scores[-1])
         try:
             state.scores = stages_of(result, tasks, self.external._scale.sign)
         except ValueError as error:
@@ -358,6 +368,7 @@ class _Runner(_Trainee):
                 cause = f"Its table ends after {len(rows)} stage(s)."
                 raise StepFailed(f"{what} failed with seed {seed}. {cause}") from None
             raise ValueError(f"The trainer must return {need}. {error}") from None
+        self.check_watched(state.scores[-1])
 
 # %% ../../nbs/runs/external.ipynb #13a75e7a
 @dataclass
@@ -388,6 +399,7 @@ class ExternalLedger(Ledger):
             "learner": repr(external),
             "device": "external",
             "examples": {},
+            "watching": self.watching and self.watching[node.seed],
         }
         self.store.write_run(node.folder, self._key(node), run, external._scale)
 
@@ -433,11 +445,12 @@ def external_tree(
     watched: Order = (),
 ) -> Iterator[Tree]:
     "The tree of an outside trainer. One with a `budget` is a search, whose nodes are kept apart from whole runs."
-    study = study_key(external, [*tasks, *(f"watched {name}" for name in watched)]) if resources.store else ""
+    steering = [f"watched {name}" for name in watched if budget]  # watching changes nothing in a whole run
+    study = study_key(external, [*tasks, *steering]) if resources.store else ""
     store = resources.store or Store(tempfile.mkdtemp(prefix="taskorder-"))
     study = f"search {study}" if budget else study
     form = _Stepper if external.step else _Runner
-    trainee = form(external, tasks, store.folder.resolve(), study, call=uuid.uuid4().hex[:8])
+    trainee = form(external, tasks, store.folder.resolve(), study, uuid.uuid4().hex[:8], watched)
     with ExitStack() as stack:
         if resources.store is None:
             stack.callback(_tidy, store.folder)

@@ -9,7 +9,7 @@ __all__ = ['Order', 'Stages', 'Packer', 'Trainee', 'StepFailed', 'Method', 'Node
 import math
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
@@ -115,6 +115,8 @@ class Budget:
 # %% ../../nbs/runs/tree.ipynb #4ecad9ce
 class Ledger:
     "What is kept of a tree."
+
+    watching: Mapping[int, Any] | None = None  # by seed, what a run's record says of its watched tasks
 
     def look_up(self, node: Node) -> Stages | None:
         "The scores of the stages that end at `node`, if they were recorded."
