@@ -163,6 +163,7 @@ class StoreLedger(Ledger):
             "examples": {f"{name}/{role}": len(split) for (name, role), split in data.splits.items()},
             "learner": repr(self._trainer.learner),
             "device": data.device.type,
+            "watching": self.watching and self.watching[node.seed],
         }
         self._store.write_run(node.folder, self._key(node), run, self._trainer.scale)
 

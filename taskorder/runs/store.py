@@ -27,6 +27,7 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from ..base.display import Scale
+from ..base.watching import Watching, with_watched
 from ..metrics import table_of_runs
 from .fingerprint import Unreadable, fingerprint
 from ..training.memory import owners_of
@@ -138,10 +139,10 @@ def _labels(records: pd.DataFrame) -> pd.Series:
 def _runs(records: pd.DataFrame) -> pd.DataFrame:
     "The records as runs. Each metric has its own columns, which are empty in the other metrics' rows."
     groups: Any = list(records.groupby("scale", sort=False)) or [(Scale(), records)]
-    tables = [
-        table_of_runs(rows[_RUN].itertuples(index=False), scale).set_axis(rows.index)
-        for scale, rows in groups
-    ]
+    tables = []
+    for scale, rows in groups:
+        runs = table_of_runs(rows[_RUN].itertuples(index=False), scale).set_axis(rows.index)
+        tables.append(with_watched(runs, scale, list(rows["watching"])))
     table = pd.concat(tables).sort_index().join(records[_ORIGIN])
     table = table[sorted(table, key=lambda column: column == "failure")]
     return groups[0][0].mark(table) if len(groups) == 1 else table
@@ -181,8 +182,11 @@ def read_store(folder: str | os.PathLike) -> pd.DataFrame:
     found: list[Any] = [entry[0] | {"key": key} for key, path in paths.items() if (entry := read_entry(path))]
     for record in found:
         record["scale"] = Scale(record.get("metric", "accuracy"), record.get("higher_is_better", True))
+        record["watching"] = Watching(*record.get("watching") or ())
     repeat_cautions(found)
-    records = pd.DataFrame(found, columns=[*_RUN, "study", "scale", *_ORIGIN]).astype({"study": "string"})
+    records = pd.DataFrame(found, columns=[*_RUN, "study", "scale", "watching", *_ORIGIN]).astype(
+        {"study": "string"}
+    )
     records = records.assign(order=records["order"].map(tuple), learner=_labels(records) if found else [])
     records = records.sort_values(["learner", "order", "seed", "key"], ignore_index=True)
     if records.duplicated(["learner", "order", "seed"]).any():

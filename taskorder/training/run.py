@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # %% auto #0
-__all__ = ['train', 'HasModel', 'FinalModel', 'Run', 'finished_run', 'Joint', 'train_jointly']
+__all__ = ['train', 'HasModel', 'FinalModel', 'Run', 'finished_run', 'fit_jointly', 'Joint', 'train_jointly']
 
 # %% ../../nbs/training/run.ipynb #21636caa
 def train(
@@ -364,7 +364,7 @@ def _with_every_head(state: State) -> State:
     return replace(state, model=nn.ModuleDict(holders), kept_in_eval=kept)
 
 # %% ../../nbs/training/run.ipynb #79a6aa3a
-def _fit_jointly(trainer: Trainer, state: State, seed: int, progress: bool) -> None:
+def fit_jointly(trainer: Trainer, state: State, seed: int, progress: bool) -> None:
     names = trainer.names
     mixture: Any = _Mixture({name: trainer.data.examples(name, "train", state.model) for name in names})
     plan = mixture.plan(trainer.learner, seed)
@@ -426,6 +426,6 @@ def train_jointly(learner: Learner, tasks: Iterable[Task], *, seed: int = 0, pro
     """
     trainer = Trainer(replace(learner, method=None) if isinstance(learner, Learner) else learner, tasks)
     state = trainer.start(seed)
-    _fit_jointly(trainer, state, seed, progress)
+    fit_jointly(trainer, state, seed, progress)
     final = pd.Series(trainer.evaluate(state, seed), name=trainer.scale.name)
     return Joint(trainer.scale.mark(final), state.model, seed, state)
