@@ -21,7 +21,7 @@ from ..base.display import arrows, decimals_for
 from ..base.labels import new_figure
 from ..base.score_tables import check_measured, laid_out
 from ..base.table_files import read_distances, read_square_table
-from ..base.tables import accuracy_table, scale_named, score_name
+from ..base.tables import FALL_ON, SCORE_ON, accuracy_table, scale_named, score_name
 
 Output = tuple[str, dict[str, Any]]
 
@@ -221,22 +221,35 @@ def _pairs(flag: str, texts: list[str]) -> dict[str, str]:
     return dict(text.split("=", 1) for text in texts)
 
 
+def _watched(texts: list[str]) -> Any:
+    "The names that `--watch` gives, with their scores at the start if it gives any."
+    parts = [text.partition("=") for text in texts]
+    starts = _numbers_by_task("--watch", [[name, score or "nan"] for name, _, score in parts])
+    return starts if any(score for *_, score in parts) else texts
+
+
 def _audit(options: Namespace) -> Any:
-    score = None if options.metric in ("forgetting", "average") else options.metric
+    is_derived = options.metric in ("forgetting", "average") or str(options.metric).startswith(
+        (FALL_ON, SCORE_ON)
+    )
+    score = None if is_derived else options.metric
     settings: dict[str, Any] = {"metric": options.metric, "higher_is_better": _direction(options)}
+    settings["watch"] = watch = _watched(options.watch)
     is_table = Path(options.data).suffix.lower() in _TABLE_SUFFIXES and not Path(options.data).is_dir()
     if not options.from_log:
         _refuse(options, "log_order split", "without --from-log")
     if not options.from_log and (options.command is not None or not is_table):
         _refuse(options, "column where count ddof", "unless DATA is a table")
-        settings |= _pick(options, "order n_orders n_seeds seed n_jobs store")
+        settings |= _pick(options, "order n_orders n_seeds seed joint n_jobs store")
         return to.audit(*_trainer_and_tasks(options, score), **settings)
-    unused = f"{_TRAINING_FLAGS} {_TRAINER_FLAGS} n_orders n_seeds seed store n_jobs"
+    unused = f"{_TRAINING_FLAGS} {_TRAINER_FLAGS} n_orders n_seeds seed joint store n_jobs"
     _refuse(options, unused, "on runs that exist")
     own = options.order[0] if len(options.order or ()) == 1 else options.order
     settings |= {"columns": _pairs("--column", options.column), "where": _pairs("--where", options.where)}
     reading = {"order": options.log_order, "split": options.split, "higher_is_better": _direction(options)}
-    runs = to.read_log(options.data, metric=score, **reading) if options.from_log else options.data
+    runs = (
+        to.read_log(options.data, metric=score, watch=watch, **reading) if options.from_log else options.data
+    )
     return to.audit_runs(runs, own, count=options.count, ddof=options.ddof, **settings)
 
 # %% ../../nbs/cli/commands.ipynb #a3629c06
@@ -255,6 +268,7 @@ def run_audit(options: Namespace) -> Output:
     else:
         table = _text(report.summary)
         keys = "verdict summary pairs anova ranking_changes runs metric methods failures needed"
+    keys += "".join(f" {name}" for name in ("watched", "joint") if getattr(options, name))
     runs = report.runs.drop(columns=score_name(report.runs) or "accuracy", errors="ignore")
     return f"{report.verdict}\n\n{table}", _pick(report, keys) | {"runs": runs}
 

@@ -94,6 +94,9 @@ def _audit(add: Add) -> None:
     add("--seeds", "seeds for each order", dest="n_seeds", type=int, default=3, metavar="N")
     add("--save", "write the report as .csv, .tex or .html", action="append", metavar="FILE")
     add("--metric", "what to test: forgetting (default), average, or a score's name", metavar="NAME")
+    about = "a task that is scored and never trained; unless we train, it may have its score at the start"
+    add("--watch", about, action="append", metavar="TASK[=SCORE]")
+    add("--joint", "also train on all tasks mixed, as a reference", action="store_true")
     _trainer(add)
     about = "with --command, DATA names classes, and each order of them is cut into tasks of N"
     add("--regroup", about, type=int, default=1, metavar="N")
