@@ -236,7 +236,7 @@ class _Statistics(_Places):
 class _Tables(_Statistics):
     @cached_property
     def watched(self) -> pd.DataFrame:
-        "By learner and watched task, the mean `start`, `final` score and `fall`, which is positive if it got worse."
+        "By learner and watched task, the mean score at the `start`, its `final` one and its `fall`."
         return pd.concat({name: self.audits[name].watched for name in self.by_order}, names=["learner"])
 
     @cached_property
@@ -281,7 +281,9 @@ class _Tables(_Statistics):
         learners = pd.DataFrame([*map(self._latex_row, self.summary.index)])
         tables = [learners, leads]
         if len(self.joint):
-            tables.append(references.joint_for_paper(self.joint, decimals).reset_index(names="Learner"))
+            tables.append(
+                references.joint_for_paper(self.runs, self.joint, decimals).reset_index(names="Learner")
+            )
         return [latex_table(table, decimals) for table in tables]
 
 # %% ../nbs/auditing/rankings.ipynb #dbe41f37
@@ -318,8 +320,7 @@ class Ranking(_Tables):
         text += references.on_earlier(self.runs)
         for name, audit in self.audits.items():
             sentences = [*references.on_watched(audit._finished), *references.on_joint(audit._finished)]
-            if sentences:
-                text.append(f"With {name}: {' '.join(sentences)}")
+            text += [f"With {name}: {sentence}" for sentence in sentences]
         return " ".join(text)
 
     @property
@@ -337,7 +338,7 @@ class Ranking(_Tables):
         text += [f"For {name}, we analysed {words}" for name, words in designs.items()]
         text += self._on_failures()
         text += wording.comparisons_in_words(self.pairs, len(self._common))
-        return " ".join([*text, *dict.fromkeys(analyses)])
+        return " ".join([*text, *dict.fromkeys(analyses), *references.joint_in_methods(self.runs)])
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw a line for each learner across the orders. Where lines cross, an order reverses the ranking.
@@ -354,7 +355,8 @@ class Ranking(_Tables):
         summary = self.summary.assign(**{JOINT: joint}) if len(joint) else self.summary
         panels = references.panels_of(self.runs, summary, self.metric)
         is_average = self.metric == known_average(self.runs, self._score or Scale())
-        levels = joint.round(9).drop_duplicates() if is_average else joint[:0]
+        is_shared = joint.round(9).nunique() == 1
+        levels = joint.head(1 if is_shared else len(joint)) if is_average else joint.head(0)
         labels = ["joint training" if len(levels) == 1 else f"{name}, jointly" for name in levels.index]
         names = Lettering([*self.by_order.columns, *labels], width=30)
         beside = len(panels) * (references.PANEL_INCHES + names.legend_inches)

@@ -249,7 +249,7 @@ def test_trainers_that_log_in_two_units_become_fractions_unless_one_run_mixes_th
             for stage, each in scores.items()
         }
 
-    assert list(read(files("x", 1, 1) | files("y", 100, 100)).forgetting) == approx([0.3, 0.3])
+    assert list(read(files("x", 1, 1) | files("y", 100, 90)).average_accuracy) == approx([0.7, 0.66])
     with pytest.raises(ValueError, match="'b' in percent"):
         read(files("z", 1, 100))
 

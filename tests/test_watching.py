@@ -79,7 +79,7 @@ def test_without_the_earlier_tasks_there_is_no_average(earlier):
     ranking = to.audit({"fast": LEARNER, "slow": LEARNER.replace(lr=1e-4)}, NEW, start=earlier, **SMALL)
     assert ranking.metric == "new_task_average" and ranking.runs.average_accuracy.isna().all()
     assert "average isn't known" in ranking.verdict and "Average accuracy" not in ranking.to_latex()
-    with pytest.raises(ValueError, match="'G0'. Pass them as watch="):
+    with pytest.raises(ValueError, match="Pass them as watch="):
         to.audit(LEARNER, NEW, start=earlier, metric="average")
 
 
@@ -107,7 +107,7 @@ def test_a_saved_report_keeps_all_of_it(earlier, tmp_path):
 
 def test_a_lead_has_its_interval_in_latex():
     scores = np.random.default_rng(0).normal([[0.8], [0.7]], 0.02, (2, 5))
-    rows = [("ab"[i], "x y", seed, scores[i, seed]) for i in range(2) for seed in range(5)]
+    rows = [("ab"[i], "vwxyz"[order], 0, scores[i, order]) for i in range(2) for order in range(5)]
     ranking = to.audit_runs(pd.DataFrame(rows, columns=["learner", "order", "seed", "average_accuracy"]))
     low, high = stats.ttest_rel(*scores).confidence_interval()
     assert f"$[{low:+.3f}, {high:+.3f}]$" in ranking.to_latex()
@@ -215,3 +215,9 @@ def test_the_audit_command_watches(tmp_path, capsys):
     main(["audit", "gratings", *flags.split()])
     result = json.loads(capsys.readouterr().out)
     assert "On 'G0'" in result["verdict"] and len(result["runs"]) == 4 and "lead" in result["joint"]
+
+
+def test_a_search_from_a_start_leaves_no_false_average_in_the_store(earlier, tmp_path):
+    to.choose_order(LEARNER, NEW, start=earlier, method="exhaustive", budget=4, store=tmp_path, n_jobs=1)
+    stored = to.read_store(tmp_path)
+    assert len(stored) and stored.average_accuracy.isna().all()

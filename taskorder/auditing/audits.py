@@ -20,17 +20,10 @@ from ..base.display import Order, Scale, written_orders
 from ..base.tables import FALL_ON, JOINT, NEW, SCORE_ON, only_scale
 from ..data.isolation import derive_rng
 from ..data.tasks import checked_order, tasks_by_name, trained_and_watched
-from taskorder.orders import (
-    EveryRunFailed,
-    checked_watch,
-    earlier_tasks,
-    joint_averages,
-    study_trainer,
-    train_orders,
-)
+from ..orders import EveryRunFailed, checked_watch, joint_averages, study_trainer, train_orders
 from ..rankings import Ranking
 from ..runs.external import External, as_names, external_tasks, study_key
-from ..runs.resources import Resources
+from ..runs.resources import Resources, earlier_tasks
 from ..training.language import Language
 from ..training.learner import Learner, problem_of, scale_of
 
@@ -198,6 +191,9 @@ def audit(
     if isinstance(learner, Mapping):
         _check_learners(learners.values(), study, seeds[0], options.get("store"))
     fixed: dict[str, Any] = {"seeds": seeds, "score_untrained": score_untrained}
+    jointly = (
+        _joint_scores(learners, study, seeds, Resources(**{"progress": True} | options)) if joint else {}
+    )
     tables = {}
     for name, one in learners.items():
         try:
@@ -206,10 +202,7 @@ def audit(
             tables[name] = error.runs
             if sum(map(_all_failed, tables.values())) == len(learners):
                 raise
-    if joint:
-        resources = Resources(**{"progress": True} | options)
-        for name, by_seed in _joint_scores(learners, study, seeds, resources).items():
-            tables[name] = _with_joint(tables[name], by_seed)
+    tables |= {name: _with_joint(tables[name], by_seed) for name, by_seed in jointly.items()}
     scored = [table for table in tables.values() if not _all_failed(table)]
     audits = {}
     for name, runs in tables.items():

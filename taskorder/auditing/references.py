@@ -4,17 +4,18 @@
 
 # %% auto #0
 __all__ = ['PANEL_INCHES', 'watched_means', 'watched_columns', 'on_watched', 'on_earlier', 'joint_lead', 'on_joint',
-           'joint_for_paper', 'panels_of', 'height_for', 'draw_panels']
+           'joint_in_methods', 'joint_for_paper', 'panels_of', 'height_for', 'draw_panels']
 
 # %% ../../nbs/auditing/references.ipynb #186759c2
 import math
 from collections.abc import Iterator, Mapping
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .anova import ALPHA, Design, design_of, has_failed, split_variance
+from .anova import ALPHA, design_of, has_failed, split_variance
 from .claims import lead_of
 from .wording import in_words, interval_text, p_text
 from ..base.display import Scale, arrows, change_in_words, decimals_for, score_label
@@ -50,7 +51,7 @@ def _watched_scores(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def watched_means(runs: pd.DataFrame) -> pd.DataFrame:
-    "Each watched task's mean `start`, `final` score and `fall`, which is positive if it got worse."
+    "Each watched task's mean score at the `start`, its `final` one and its `fall`, which is positive if it got worse."
     scores = _watched_scores(runs).set_index("task")[["start", "final"]].astype(float).dropna(subset="final")
     falls = (runs_scale(runs) or Scale()).sign * (scores["start"] - scores["final"])
     return scores.assign(fall=falls).groupby("task", sort=False).mean()
@@ -64,10 +65,22 @@ def watched_columns(runs: pd.DataFrame) -> dict[str, str]:
     }
 
 
-def _by_order(design: Design, column: str, form: str, n_watched: int) -> str:
+def _worsening(runs: pd.DataFrame) -> str:
+    return "fall" if (runs_scale(runs) or Scale()).higher_is_better else "rise"
+
+
+def _by_order(runs: pd.DataFrame, column: str | None, form: str) -> str:
+    if (
+        column is None
+        or has_failed(runs, column).all()
+        or not np.ptp((design := design_of(runs, column)).means)
+    ):
+        return ""
+    n_watched = len(watched_tasks(runs))
     ends = [design.means.argmin(), design.means.argmax()]
     low, high = (f"{design.means[row]:{form}} ({arrows(design.orders[row])})" for row in ends)
-    text = f"By order, its {'fall' if column.startswith(FALL_ON) else 'final score'} ran from {low} to {high}"
+    what = _worsening(runs) if column.startswith(FALL_ON) else "final score"
+    text = f" By order, its {what} ran from {low} to {high}"
     if math.isnan(p := split_variance(design).p_value):
         return f"{text}."
     claim = "more than seed noise" if p < ALPHA / n_watched else "which may be seed noise"
@@ -84,19 +97,13 @@ def on_watched(runs: pd.DataFrame) -> Iterator[str]:
         decimals = decimals_for(score, own["final"])
         form = f".{decimals}f"
         text = f"On {name!r}, which {'these runs only watch' if NEW in runs else 'is never trained'}, {score}"
+        by_order = _by_order(runs, columns.get(str(name)), form)
         if start := next((start for start in starts if (own[start] - own["final"]).notna().any()), None):
             first, last = own[[start, "final"]].dropna().mean()
             change = change_in_words(first, last, decimals)
-            yield f"{text} {change}, from {first:{form}} {starts[start]} to {last:{form}} at the end."
+            yield f"{text} {change}, from {first:{form}} {starts[start]} to {last:{form}} at the end.{by_order}"
         elif own["final"].notna().any():
-            yield f"{text} was {own['final'].mean():{form}} at the end."
-        column = columns.get(str(name))
-        if (
-            column
-            and not has_failed(runs, column).all()
-            and np.ptp((design := design_of(runs, column)).means)
-        ):
-            yield _by_order(design, column, form, len(columns))
+            yield f"{text} was {own['final'].mean():{form}} at the end.{by_order}"
 
 
 def on_earlier(runs: pd.DataFrame) -> Iterator[str]:
@@ -134,11 +141,16 @@ def on_joint(runs: pd.DataFrame) -> Iterator[str]:
         yield f"{reached}, and {lead}{interval and f' (95% interval {interval})'}."
 
 
-def joint_for_paper(leads: pd.DataFrame, decimals: int) -> pd.DataFrame:
+def joint_in_methods(runs: pd.DataFrame) -> list[str]:
+    sentence = "As a reference outside these tests, the tasks were also trained jointly with each seed."
+    return [sentence] if JOINT in runs else []
+
+
+def joint_for_paper(runs: pd.DataFrame, leads: pd.DataFrame, decimals: int) -> pd.DataFrame:
     "Rows of `joint_lead` under a paper's headings."
     intervals = [interval_text(*ends, decimals) for ends in leads[["lead_low", "lead_high"]].to_numpy()]
-    columns = {"Joint training": leads["average"], "Its lead": leads["lead"], "95% interval": intervals}
-    return pd.DataFrame(columns)
+    average = f"Joint training's {in_words(known_average(runs, runs_scale(runs) or Scale()))}"
+    return pd.DataFrame({average: leads["average"], "Its lead": leads["lead"], "95% interval": intervals})
 
 # %% ../../nbs/auditing/references.ipynb #0d1a41fc
 _JOINTLY = "joint training"
@@ -151,7 +163,10 @@ def panels_of(runs: pd.DataFrame, means: pd.DataFrame, metric: str) -> dict[str,
     if JOINT in means and (average := known_average(runs, scale)) != metric:
         label = score_label(Scale(in_words(average), scale.higher_is_better))
         panels[label] = pd.DataFrame({"in order": means[average], _JOINTLY: means[JOINT]})
-    labels = {FALL_ON: f"watched: fall in {scale.name}", SCORE_ON: score_label(scale, "watched: final")}
+    labels = {
+        FALL_ON: f"watched: {_worsening(runs)} in {scale.name}",
+        SCORE_ON: score_label(scale, "watched: final"),
+    }
     for prefix, label in labels.items():
         chosen = {task: column for task, column in watched_columns(runs).items() if column == prefix + task}
         if chosen and list(chosen.values()) != [metric]:
@@ -178,8 +193,8 @@ def draw_panels(ax: Any, panels: Mapping[str, pd.DataFrame], has_own_rows: bool 
         rows = np.arange(len(table)) + (0 if has_own_rows else 1)
         colours = task_colours(table.columns) | {"in order": ink(), _JOINTLY: ink()}
         dots = []
-        for name in table:
-            style = (":" if not has_own_rows else "x") if name == _JOINTLY else "o"
+        for name, marker in zip(table, cycle("osD^v")):
+            style = marker if name != _JOINTLY else "x" if has_own_rows else ":"
             dots += side.plot(table[name], rows, style, color=colours[name], markersize=5)
         side.set(yticks=[], ylim=(len(table) - 0.5, -0.5) if has_own_rows else ax.get_ylim())
         if has_own_rows:

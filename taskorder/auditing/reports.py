@@ -183,7 +183,7 @@ class _Statistics(_Orders):
 
     @cached_property
     def watched(self) -> pd.DataFrame:
-        "Each watched task's mean `start`, `final` score and `fall`, which is positive if it got worse."
+        "Each watched task's mean score at the `start`, its `final` one and its `fall`, the change for the worse."
         return references.watched_means(self._finished)
 
     @cached_property
@@ -354,7 +354,7 @@ def _paper_tables(audit: Audit) -> list[str]:
     tables = [] if np.isnan(audit.p_value) else [wording.latex_table(tests)]
     tables.append(wording.latex_table(orders, audit._decimals))
     if len(audit.joint):
-        joint = references.joint_for_paper(audit.joint.to_frame().T, audit._decimals)
+        joint = references.joint_for_paper(audit.runs, audit.joint.to_frame().T, audit._decimals)
         tables.append(wording.latex_table(joint, audit._decimals))
     return tables
 
@@ -391,7 +391,8 @@ class Audit(_Pictures):
         if not self._design.is_testable:
             return text
         ratio = "F({df_order:.1f}, {df_residual:.1f}) = {F:.2f}".format(**self.variance.iloc[0])
-        return f"{text} That share was {self.order_share:.0%}, with {ratio}, {wording.p_text(self.p_value)}."
+        share = f"That share was {self.order_share:.0%}, with {ratio}, {wording.p_text(self.p_value)}."
+        return " ".join([text, share, *references.joint_in_methods(self.runs)])
 
     @property
     def _decimals(self) -> int:

@@ -268,7 +268,8 @@ def run_audit(options: Namespace) -> Output:
     else:
         table = _text(report.summary)
         keys = "verdict summary pairs anova ranking_changes runs metric methods failures needed"
-    keys += "".join(f" {name}" for name in ("watched", "joint") if getattr(options, name))
+    keys += " watched" if options.watch else ""
+    keys += " joint" if options.joint else ""
     runs = report.runs.drop(columns=score_name(report.runs) or "accuracy", errors="ignore")
     return f"{report.verdict}\n\n{table}", _pick(report, keys) | {"runs": runs}
 

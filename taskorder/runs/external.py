@@ -279,7 +279,7 @@ class _Trainee:
     def check_watched(self, scores: dict[str, float]) -> None:
         if lacking := [name for name in self.watched if name not in scores]:
             raise ValueError(
-                f"The trainer must score every trained or watched task, but left out {listing(lacking)}."
+                f"Every watched task needs a score, but the trainer left out {listing(lacking)}."
             )
 
     def key(self, seed: int, order: Order) -> str:
@@ -427,14 +427,6 @@ class ExternalLedger(Ledger):
             self.trainee.remove(node.seed, self._order(node))
 
 # %% ../../nbs/runs/external.ipynb #015adb11
-def _tidy(folder: Path) -> None:
-    "Remove a temporary store, but for its logs and a model that was handed over."
-    kept = ["logs"] if any(folder.glob("logs/*")) else []
-    kept += ["external"] if any(folder.glob("returned/*")) else []
-    for spare in [path for path in folder.iterdir() if path.name not in kept] if kept else [folder]:
-        shutil.rmtree(spare) if spare.is_dir() else spare.unlink()
-
-
 @contextmanager
 def external_tree(
     external: External,
@@ -453,7 +445,7 @@ def external_tree(
     trainee = form(external, tasks, store.folder.resolve(), study, uuid.uuid4().hex[:8], watched)
     with ExitStack() as stack:
         if resources.store is None:
-            stack.callback(_tidy, store.folder)
+            stack.callback(store.tidy_away)
         for seed in sorted(set(seeds)):
             stack.enter_context(FileLock(store.folder / "locks" / trainee.key(seed, ())[:24]))
         yield stack.enter_context(Tree(trainee, ExternalLedger(trainee, store), budget, resources.workers))

@@ -11,6 +11,7 @@ import hashlib
 import json
 import os
 import platform
+import shutil
 import warnings
 from collections.abc import Iterable
 from contextlib import suppress
@@ -121,6 +122,14 @@ class Store:
     def drop(self, kind: str, key: str) -> None:
         with suppress(OSError):
             self.path(kind, key).unlink()
+
+    def tidy_away(self) -> None:
+        "Remove a temporary store, but for an outside trainer's logs and a model that was handed over."
+        kept = ["logs"] if any(self.folder.glob("logs/*")) else []
+        kept += ["external"] if any(self.folder.glob("returned/*")) else []
+        spares = [path for path in self.folder.iterdir() if path.name not in kept] if kept else [self.folder]
+        for spare in spares:
+            shutil.rmtree(spare) if spare.is_dir() else spare.unlink()
 
 # %% ../../nbs/runs/store.ipynb #b532a1e0
 _RUN = ["order", "seed", "stages"]
