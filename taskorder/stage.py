@@ -142,7 +142,10 @@ class Stage(_Facts):
         """
         if isinstance(kept, Tensor) and self._examples.of_task:
             rows = kept[torch.randperm(len(kept), device="cpu")[:n]]
-            return self._examples.of_task(task).take(rows.numpy())
+            earlier = self._examples.of_task(task)
+            return earlier.take(
+                rows.cpu().numpy() % len(earlier)
+            )  # a rehearsal holds some of a start's rows out
         return rows_of(kept, torch.randperm(len(kept[1]))[:n])
 
     def apply(self, method: Callable[["Stage"], None]) -> None:

@@ -104,11 +104,13 @@ def named_tensors(model: nn.Module) -> dict[str, Tensor]:
 # %% ../../nbs/training/averaging.ipynb #34110e1e
 def _stack_memories(merged: dict, memories: list[dict], axes: dict[str, int]) -> None:
     "Stack what is remembered under the names of an adapter's factors, as EWC's Fisher information is."
-    for key, value in merged.items():
+    for key, value in list(merged.items()):
         if isinstance(value, dict) and all(key in each for each in memories):
             _stack_memories(value, [each[key] for each in memories], axes)
         elif key in axes and isinstance(value, Tensor):
             merged[key] = torch.cat([each[key] for each in memories], axes[key])
+        elif key == list(axes)[1].removesuffix(".weight"):  # RegMean's sums of the inputs of the old rank
+            del merged[key]
 
 
 @torch.no_grad()

@@ -9,11 +9,13 @@ __all__ = ['method_name', 'recipe', 'from_recipe', 'owners_of', 'tensor_digest',
 import hashlib
 import pickle
 import random
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from functools import partial
 from importlib import import_module
+from itertools import islice
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -90,10 +92,11 @@ def _mark(value: Any, own: set[int], depth: int = 6) -> str:
         return repr(value)
     if id(value) in own or not depth:
         return ""
-    if isinstance(value, Tensor | torch.Generator):
-        return tensor_digest(value if isinstance(value, Tensor) else value.get_state())
-    if isinstance(value, np.ndarray | np.random.Generator | np.random.RandomState | random.Random):
-        return hashlib.sha256(pickle.dumps(value)).hexdigest()
+    with suppress(RuntimeError, TypeError, AttributeError, pickle.PicklingError):  # if it has no plain bytes
+        if isinstance(value, Tensor | torch.Generator):
+            return tensor_digest(value if isinstance(value, Tensor) else value.get_state())
+        if isinstance(value, np.ndarray | np.random.Generator | np.random.RandomState | random.Random):
+            return hashlib.sha256(pickle.dumps(value)).hexdigest()
     if isinstance(value, FunctionType | MethodType | type):
         return value.__qualname__
     parts: Any = value if isinstance(value, list | tuple | set | deque) else ()
@@ -103,8 +106,9 @@ def _mark(value: Any, own: set[int], depth: int = 6) -> str:
         parts = value.state_dict().values()
     elif origin(type(value).__module__) == "user":
         parts = parts or getattr(value, "__dict__", {}).values()
-    marks = [_mark(part, own, depth - 1) for part in parts]
-    return f"{type(value).__name__}({', '.join(sorted(marks) if isinstance(value, set) else marks)})"
+    spread = islice(parts, 0, None, 1 + len(parts) // 1000)  # a whole data set may be an attribute
+    marks = [_mark(part, own, depth - 1) for part in spread]
+    return f"{type(value).__name__} {len(parts)} {sorted(marks) if isinstance(value, set) else marks}"
 
 # %% ../../nbs/training/memory.ipynb #ac795ea1
 _FROZEN = "frozen weights"
@@ -116,7 +120,7 @@ def _attributes(state: State) -> Iterator[tuple[tuple[str, str], Any]]:
         found = dict(vars(owner)) | (owner.keywords if isinstance(owner, partial) else {})
         if not path.startswith("<"):
             weights = {name: each for name, each in found.pop("_parameters").items() if each is not None}
-            del found["_buffers"], found["_modules"], found["training"]
+            found = {name: found[name] for name in found if name not in ("_buffers", "_modules", "training")}
             found[_FROZEN] = [name for name in weights if not weights[name].requires_grad]
             found[_WEIGHT_HOOKS] = [
                 hook for w in weights.values() for hook in (w._backward_hooks or {}).values()
@@ -127,16 +131,19 @@ def _attributes(state: State) -> Iterator[tuple[tuple[str, str], Any]]:
 
 def outline(state: State) -> dict[tuple[str, str], str]:
     own = {*map(id, state.model.modules()), *map(id, state.model.parameters())}
-    marks = {key: _mark(value, own) for key, value in _attributes(state)}
+    # Most attributes are empty tables of hooks.
     return {
-        key: mark for key, mark in marks.items() if mark != "OrderedDict()"
-    }  # as most tables of hooks are
+        key: _mark(value, own) for key, value in _attributes(state) if type(value) is not OrderedDict or value
+    }
 
 
 def changes(state: State) -> dict[tuple[str, str], Any]:
     "The attributes that differ from the untrained state's, under their owner's path and their name."
     now = outline(state)
-    return {key: value for key, value in _attributes(state) if now.get(key) != state.outline.get(key)}
+    changed = {key: value for key, value in _attributes(state) if now.get(key) != state.outline.get(key)}
+    return {
+        key: value for key, value in changed.items() if key[1] != "out_features"
+    }  # which follows the weights
 
 
 def apply_changes(state: State, changed: Mapping[tuple[str, str], Any]) -> None:

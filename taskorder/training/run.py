@@ -18,9 +18,9 @@ from torch import Tensor, nn
 
 from .. import metrics
 from ..base.arguments import listing, one_of
-from ..base.display import Scale, arrows, decimals_for, html_card, progress_bar
+from ..base.display import Scale, arrows, change_in_words, decimals_for, html_card, progress_bar
 from ..base.labels import write
-from ..base.tables import accuracy_table
+from ..base.tables import accuracy_table, watched_falls
 from ..data.batches import Pair
 from ..data.examples import Examples
 from ..data.isolation import derive_rng
@@ -188,16 +188,9 @@ class _Scores(HasModel):
         return tuple(self.accuracy.columns)
 
     @property
-    def _trained(self) -> pd.DataFrame:
-        return self.accuracy.iloc[:, : len(self.accuracy)]
-
-    @property
     def watched(self) -> pd.DataFrame:
-        "Each watched task's score at the `start` and at the `end`, and its `fall`, the change for the worse."
-        end = self.accuracy.iloc[-1, len(self.accuracy) :]
-        start = self.initial_accuracy.reindex(end.index)
-        fall = Scale.of(self.accuracy).sign * (start - end) + 0.0
-        return pd.DataFrame({"start": start, "end": end, "fall": fall}).rename_axis("task")
+        "Each watched task's score at the `start`, its `final` one, and its `fall`, the change for the worse."
+        return watched_falls(self.accuracy, self.initial_accuracy)
 
     @property
     def average(self) -> float:
@@ -206,7 +199,7 @@ class _Scores(HasModel):
         It is NaN if the run went on from tasks that it didn't watch.
         """
         if not (earlier := self._earlier()):
-            return metrics.average_accuracy(self._trained)
+            return metrics.average_accuracy(self.accuracy)
         taught = [task for task in self._tasks() if "" in earlier or task in self._state.taught]
         return math.nan if self._lacks_earlier(taught) else float(self.accuracy.iloc[-1][taught].mean())
 
@@ -218,17 +211,17 @@ class _Scores(HasModel):
     @property
     def forgetting(self) -> float:
         "The mean change for the worse from a task's best score to its final one; NaN for one task."
-        return metrics.forgetting(self._trained)
+        return metrics.forgetting(self.accuracy)
 
     @property
     def backward_transfer(self) -> float:
         "The mean gain in a task's score after its own stage."
-        return metrics.backward_transfer(self._trained)
+        return metrics.backward_transfer(self.accuracy)
 
     @property
     def forward_transfer(self) -> float:
         "The mean gain over the untrained model, or the start, just before a task's own stage."
-        return metrics.forward_transfer(self._trained, self.initial_accuracy.iloc[: len(self.accuracy)])
+        return metrics.forward_transfer(self.accuracy, self.initial_accuracy)
 
     @property
     def perplexity(self) -> pd.DataFrame | None:
@@ -263,17 +256,17 @@ class Run(_Scores):
         "The headline numbers. Scores that cover only the new tasks say so."
         summary = {f"average {self.metric}": self.average, "forgetting": self.forgetting}
         if self._earlier() and math.isnan(self.average):
-            summary = {f"new tasks {self.metric}": metrics.average_accuracy(self._trained)}
+            summary = {f"new tasks {self.metric}": metrics.average_accuracy(self.accuracy)}
         if self._earlier():
             summary.pop("forgetting", None)
             summary |= {"new tasks forgetting": self.forgetting} if len(self.order) > 1 else {}
         return summary
 
     def _notes(self) -> dict[str, str]:
-        falls = self.watched["fall"].sort_values(ascending=False)
-        shown = [f"{task} {fall:.3f}" for task, fall in falls.head(3).items()]
-        shown += [f"and {len(falls) - 3} more"] if len(falls) > 3 else []
-        notes = {"watched fell": ", ".join(shown)} if shown else {}
+        falls = self.watched.sort_values("fall", ascending=False, kind="stable")
+        shown = [f"{row.Index} {change_in_words(row.start, row.final, 3)}" for row in falls.itertuples()]
+        shown = shown if len(shown) <= 4 else [*shown[:3], f"and {len(shown) - 3} more"]
+        notes = {"watched": ", ".join(shown)} if falls["fall"].notna().any() else {}
         if self._earlier() and math.isnan(self.average):
             lacking = [task for task in self._earlier() if task and task not in self._tasks()]
             notes["not scored"] = listing(lacking, 3) or "the start's tasks"
@@ -305,7 +298,7 @@ class Run(_Scores):
         Returns:
             The axes.
         """
-        ax = plot_accuracy(self.accuracy, ax=ax)
+        ax = plot_accuracy(self.accuracy, initial=self.initial_accuracy, ax=ax)
         summary = self._summary()
         decimals = decimals_for(self.metric, [*summary.values()][:1])
         parts = [f"{name.removeprefix('average ')} {value:.{decimals}f}" for name, value in summary.items()]

@@ -27,7 +27,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
-from ..base.arguments import listing, one_of
+from ..base.arguments import listing, one_of, origin
 from ..data.isolation import derive_seed, isolated
 from .averaging import lora_factors, named_tensors, stack_adapters
 from .learner import Learner
@@ -162,10 +162,15 @@ def _extra_states(model: nn.Module) -> dict[str, Any]:
 # %% ../../nbs/training/saving.ipynb #73b42a9e
 def _carried(state: State) -> dict[str, Any]:
     "All that `memory=True` adds, as plain values."
-    changed = changes(state)
-    # A library's private notes on a layer, such as Lightning's trainer, are no part of a run.
-    notes = [key for key in changed if key[1][0] == "_" and key[0][:1] != "<" and "hook" not in key[1]]
-    changed = {key: value for key, value in changed.items() if is_plain(value) or key not in notes}
+    # What a library notes on a layer, such as Lightning's trainer and device, is no part of a run.
+    changed = {
+        (path, name): value
+        for (path, name), value in changes(state).items()
+        if path.startswith("<")
+        or not (
+            origin(type(value).__module__) == "installed" or isinstance(value, torch.device | torch.dtype)
+        )
+    }
     parts = {f"stage.memory[{key!r}]": (key, value) for key, value in state.memory.items()}
     parts |= {".".join(key): value for key, value in changed.items()} | {"the optimiser": state.optimizer}
     if opaque := [name for name, value in parts.items() if not is_plain(value)]:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
@@ -23,7 +24,7 @@ from .learner import Learner, make_optimizer
 from .memory import apply_changes, changes, from_recipe, method_name, tensor_digest
 from .placement import TaskData
 from .saving import Saved, contents, described, fill, read_saved
-from .state import State, head_name, head_of
+from .state import State, head_name, head_of, put_head
 
 # %% ../../nbs/training/starts.ipynb #312e6c21
 @dataclass(frozen=True, eq=False, repr=False)
@@ -167,8 +168,6 @@ def _load(state: State, start: Start, needs_memory: bool) -> tuple[dict[str, Any
     width = fill(state.model, saved)
     state.heads = saved.heads()
     state.blank_head = saved.decoded("blank_head", device) or state.blank_head
-    if state.heads:  # the carried attributes describe the model with this head
-        state.load_head(state.model, start.record["taught"][-1])
     return saved.decoded("carried", device), width
 
 # %% ../../nbs/training/starts.ipynb #5eb05dc0
@@ -183,12 +182,18 @@ def _check_optimizer(learner: Learner, state: State, carried: dict[str, Any]) ->
 
 def _take_over(learner: Learner, state: State, start: Start, carried: dict[str, Any]) -> None:
     "Give `state` as much of what was `carried` as this learner uses."
-    device = next(state.model.parameters()).device
+    weight = next(state.model.parameters())
 
     def moved(tensor: Tensor) -> Tensor:
-        return tensor if tensor.is_cpu and start.record["device"] != "cpu" else tensor.to(device)
+        "What a method kept on the CPU on purpose stays there, as sums in double precision do."
+        is_sum = tensor.dtype == torch.float64 != weight.dtype
+        return (
+            tensor
+            if tensor.is_cpu and (is_sum or start.record["device"] != "cpu")
+            else tensor.to(weight.device)
+        )
 
-    if start.record["device"] != device.type or device.index:
+    if {start.record["device"], weight.device.type} != {"cpu"}:
         carried = tree_map_only(Tensor, moved, carried)
     remembers = learner.method is not None and not start.is_afresh
     changed = carried["changes"].items()
@@ -222,6 +227,8 @@ def resume(learner: Learner, state: State, start: Start) -> int:
     widths = {len(head["weight"]) for head in [state.blank_head, *trained.values()] if head}
     if len(widths) > 1 and not learner.resize_heads:
         raise ValueError("The start's heads differ in width. Give the learner resize_heads=True.")
+    if state.heads:
+        put_head(state.model.get_submodule(state.head_layer), state.blank_head)
     if carried:
         _take_over(learner, state, start, carried)
     return width

@@ -7,6 +7,7 @@ __all__ = ['name_outputs', 'match_start', 'widen']
 
 # %% ../../nbs/training/widening.ipynb #0439b2b9
 import warnings
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
@@ -18,6 +19,7 @@ from ..data.classes import Outputs, common_numbers, extended_numbers, with_class
 from .learner import Learner, make_optimizer
 from .modules import copy_module
 from .placement import TaskData, first_and_last, model_numbers, renumber, spelt_alike, tried
+from .problems import Classification
 from .state import Head, State, head_of, note_width, put_head
 
 # %% ../../nbs/training/widening.ipynb #f3621a31
@@ -30,7 +32,7 @@ def name_outputs(learner: Learner, data: TaskData, state: State, width: int) -> 
             data.outputs[task] = with_classes(data.outputs.get(task, [[]] * size), [data.numbers[task]])
         return
     outputs = with_classes(data.outputs.get("", [[]] * width), [data.numbers[task] for task in named])
-    own = with_classes([[]] * width, [model_numbers(state.model, width)])
+    own = with_classes([[]] * width, [] if "" in data.outputs else [model_numbers(state.model, width)])
     outputs = [names or others[:1] for names, others in zip(outputs, own, strict=True)]
     if any(outputs):  # bare labels may have used any output that looks free
         data.outputs[""] = outputs if len(named) == len(data.names) else [names or [""] for names in outputs]
@@ -42,7 +44,9 @@ def _told_outputs(data: TaskData, state: State, width: int) -> Outputs:
     earlier = [task for task in data.watched if task in state.earlier or "" in state.earlier]
     if told := [data.numbers[task] for task in earlier if task in data.numbers]:
         return with_classes([[]] * width, [common_numbers(told, named, width)])
-    if not named and data.numbers.keys() & data.names:
+    if named:
+        return [names[:1] for names in with_classes([[]] * width, [named])]
+    if data.numbers.keys() & data.names:
         warnings.warn(
             "The start has no class names, so the tasks' labels are taken as the numbers of its outputs. To have "
             "new classes get new outputs, pass its earlier tasks in watch=.",
@@ -51,12 +55,16 @@ def _told_outputs(data: TaskData, state: State, width: int) -> Outputs:
     return []
 
 # %% ../../nbs/training/widening.ipynb #2c7e71e8
-def _refuse_unknown(data: TaskData, task: str, width: int) -> None:
-    unknown = {label: name for name, label in data.numbers[task].items() if label >= width}
-    splits = [split for (name, _), split in data.splits.items() if name == task and unknown]
-    used = {
+def _labels(data: TaskData, tasks: Collection[str]) -> set[int]:
+    splits = [split for (name, _), split in data.splits.items() if name in tasks]
+    return {
         label for split in splits for _, labels in split.chunks(512) for label in labels.unique().tolist()
     }
+
+
+def _refuse_unknown(data: TaskData, task: str, width: int) -> None:
+    unknown = {label: name for name, label in data.numbers[task].items() if label >= width}
+    used = _labels(data, [task] if unknown else [])
     if lacking := [name for label, name in unknown.items() if label in used]:
         raise ValueError(
             f"The watched task {task!r} has the class {listing(lacking, 4)}, which neither the start nor a trained "
@@ -107,12 +115,24 @@ def match_start(learner: Learner, data: TaskData, state: State, built_width: int
     if state.heads:
         return
     width = _logits(learner, data, state, copy_module(state.model)).shape[-1]
-    data.widths[""] = max(width, built_width) if width > 1 else 1
+    needed = max(width, built_width)
+    is_classes = type(state.criterion.problem) is Classification
+    bare = _labels(data, set(data.names) - data.numbers.keys() if is_classes else ())
+    while needed in bare:
+        needed += 1
+    data.widths[""] = needed if width > 1 else 1
     if outputs := state.outputs.get("") or _told_outputs(data, state, max(width, 2)):
         names = [name for each in outputs for name in each if name]
+        for task in data.numbers.keys() & data.names & set(state.earlier):
+            if set(map(str.casefold, names)).isdisjoint(map(str.casefold, data.numbers[task])):
+                raise ValueError(
+                    f"The start was trained on a task named {task!r}, but on none of this one's classes. It would "
+                    "take that task's place in the scores and in a method's memory. Give it its own name."
+                )
         if len({name.casefold() for name in names}) == len(names):
             data.numbers = spelt_alike(data.numbers)
         outputs = outputs + [[]] * (data.widths[""] - len(outputs))
+        outputs = [each or ([""] if label in bare else []) for label, each in enumerate(outputs)]
         data.outputs[""] = _matched(data, list(data.numbers), outputs, width == 1)
         data.widths[""] = len(data.outputs[""]) if width > 1 else 1
 

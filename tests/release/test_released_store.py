@@ -101,6 +101,18 @@ def test_a_saved_model_gives_the_outputs_that_it_gave(name):
         torch.testing.assert_close(model(later_work.INPUTS), torch.tensor(outputs))
 
 
+@pytest.mark.parametrize("name", later_work.MODELS)
+def test_plain_training_goes_on_from_a_saved_model(name):
+    learner, heads = later_work.MODELS[name]
+    file = HERE / f"687c094/{name}.safetensors"
+    tasks = (later_work.ROLLED if name == "averaged" else later_work.TASKS)[:1]
+    run = to.train(learner, tasks, start=file)
+    by_hand = learner.replace(model=to.load_model(learner, file, heads[0]), head="shared", resize_heads=False)
+    torch.testing.assert_close(run.model.state_dict(), to.train(by_hand, tasks).model.state_dict())
+    with pytest.raises(ValueError, match="afresh"):
+        to.train(learner.replace(method=to.Replay()), tasks, start=file)
+
+
 @pytest.mark.parametrize("name", stored_work.UNFINISHED)
 def test_an_unfinished_run_resumes_at_its_last_task(name, released, trained):
     resumed = stored_work.unfinished(name, released / "store").accuracy[0]
