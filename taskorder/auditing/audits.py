@@ -95,9 +95,10 @@ def _audited(
 
 # %% ../../nbs/auditing/audits.ipynb #6285898d
 def _joint_scores(
-    learners: Mapping[str, AnyLearner], study: dict[str, Any], seeds: list[int], resources: Resources
+    learners: Mapping[str, AnyLearner], study: dict[str, Any], seeds: list[int], options: dict[str, Any]
 ) -> dict[str, dict[int, float]]:
     "Each `Learner`'s average after joint training, by seed."
+    resources = Resources(**options | {"progress": options.get("progress", True)})
     plain = {name: one.replace(method=None) for name, one in learners.items() if isinstance(one, Learner)}
     scores: dict[str, dict[int, float]] = {}
     for name, one in plain.items():
@@ -191,9 +192,7 @@ def audit(
     if isinstance(learner, Mapping):
         _check_learners(learners.values(), study, seeds[0], options.get("store"))
     fixed: dict[str, Any] = {"seeds": seeds, "score_untrained": score_untrained}
-    jointly = (
-        _joint_scores(learners, study, seeds, Resources(**{"progress": True} | options)) if joint else {}
-    )
+    jointly = _joint_scores(learners, study, seeds, options) if joint else {}
     tables = {}
     for name, one in learners.items():
         try:

@@ -148,7 +148,9 @@ def joint_in_methods(runs: pd.DataFrame) -> list[str]:
 
 def joint_for_paper(runs: pd.DataFrame, leads: pd.DataFrame, decimals: int) -> pd.DataFrame:
     "Rows of `joint_lead` under a paper's headings."
-    intervals = [interval_text(*ends, decimals) for ends in leads[["lead_low", "lead_high"]].to_numpy()]
+    intervals = [
+        interval_text(low, high, decimals) for low, high in leads[["lead_low", "lead_high"]].to_numpy()
+    ]
     average = f"Joint training's {in_words(known_average(runs, runs_scale(runs) or Scale()))}"
     return pd.DataFrame({average: leads["average"], "Its lead": leads["lead"], "95% interval": intervals})
 

@@ -34,7 +34,7 @@ def watching_of(watch: Any) -> Watching:
             example = "as in {'mmlu': 0.62}. Otherwise give a list"
             raise ValueError(f"A dictionary for watch= holds scores at the start, {example}.") from None
         return Watching(tuple(initial), initial)
-    listed = [watch] if isinstance(watch, str) or not isinstance(watch, Iterable) else watch
+    listed: Any = [watch] if isinstance(watch, str) or not isinstance(watch, Iterable) else watch
     return Watching(
         tuple(dict.fromkeys(str(each.name if hasattr(each, "train") else each) for each in listed))
     )
@@ -44,7 +44,7 @@ def _watched_row(run: dict[str, Any], scale: Scale, watching: Watching) -> dict[
     if trained := [task for task in watching.tasks if task in run["order"]]:
         fix = "Leave it out of watch=, which is for tasks that are never trained."
         raise ValueError(f"The run {arrows(run['order'])} trains {trained[0]!r}. {fix}")
-    table = run.get(scale.name)
+    table: Any = run.get(scale.name)
     has_table = isinstance(table, pd.DataFrame)
     final = {task: run.get(SCORE_ON + task, run.get(task, math.nan)) for task in watching.tasks}
     final |= table.iloc[-1].to_dict() if has_table else {}

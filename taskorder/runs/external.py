@@ -104,9 +104,7 @@ class External:
         if not callable(self._code):
             _check_command(self._code, self.step is not None)
         if self.timeout is not None and positive_number("timeout", self.timeout) and callable(self._code):
-            raise ValueError(
-                "A function can't be stopped, so timeout= is for commands. Put the function in a script."
-            )
+            raise ValueError("A function can't be stopped, so timeout= is for commands. Put it in a script.")
         if whole_number("classes_per_task", self.classes_per_task) > 1 and self.step is not None:
             raise ValueError("classes_per_task= goes with run=, since regrouped tasks share no prefixes.")
         scale_named(self.metric, self.higher_is_better)
@@ -437,8 +435,8 @@ def external_tree(
     watched: Order = (),
 ) -> Iterator[Tree]:
     "The tree of an outside trainer. One with a `budget` is a search, whose nodes are kept apart from whole runs."
-    steering = [f"watched {name}" for name in watched if budget]  # watching changes nothing in a whole run
-    study = study_key(external, [*tasks, *steering]) if resources.store else ""
+    names = [*tasks, *(f"watched {name}" for name in watched if budget)]  # they steer only a search
+    study = study_key(external, names) if resources.store else ""
     store = resources.store or Store(tempfile.mkdtemp(prefix="taskorder-"))
     study = f"search {study}" if budget else study
     form = _Stepper if external.step else _Runner
