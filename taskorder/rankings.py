@@ -287,8 +287,50 @@ class _Tables(_Statistics):
         return [latex_table(table, decimals) for table in tables]
 
 # %% ../nbs/auditing/rankings.ipynb #dbe41f37
+class _Pictures(_Tables):
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw a line for each learner across the orders. Where lines cross, an order reverses the ranking.
+
+        Joint training is dotted, and watched tasks have a panel beside the lines.
+
+        Args:
+            ax: The axes to draw on. By default, a new figure is made.
+
+        Returns:
+            The axes.
+        """
+        joint = self.joint["average"] if len(self.joint) else pd.Series(dtype=float)
+        summary = self.summary.assign(**{JOINT: joint}) if len(joint) else self.summary
+        panels = references.panels_of(self.runs, summary, self.metric)
+        is_average = self.metric == known_average(self.runs, self._score or Scale())
+        is_shared = joint.round(9).nunique() == 1
+        levels = joint.head(1 if is_shared else len(joint)) if is_average else joint.head(0)
+        labels = ["joint training" if len(levels) == 1 else f"{name}, jointly" for name in levels.index]
+        names = Lettering([*self.by_order.columns, *labels], width=30)
+        beside = len(panels) * (references.PANEL_INCHES + names.legend_inches)
+        ax = names.axes(ax, max(6, 4.2 + names.legend_inches) + beside, 3.6)
+        means = self.by_order.iloc[self.by_order.mean(axis=1).to_numpy().argsort()]
+        style = "o" if not self._common else "o-" if len(means) <= 40 else "-"
+        colours = task_colours(means.columns)
+        places = range(1, len(means) + 1)
+        lines = [ax.plot(places, means[name], style, color=colours[str(name)])[0] for name in means]
+        for name, level in levels.items():
+            lines.append(
+                ax.axhline(level, linestyle=":", color=colours[str(name)] if len(levels) > 1 else ink())
+            )
+        names.legend(ax, lines, [*means.columns, *labels], "learner")
+        names.key(ax)
+        write(ax.yaxis.label, wording.label_of(self._scale))
+        ax.set(xlabel="orders, sorted by the mean over learners", xticks=[])
+        references.draw_panels(ax, panels, has_own_rows=True)
+        return ax
+
+    def _pictures(self) -> Pictures:
+        return {"Each learner across the orders": self.plot}
+
+# %% ../nbs/auditing/rankings.ipynb #a5c8d4a7
 @dataclass(frozen=True, repr=False, eq=False)
-class Ranking(_Tables):
+class Ranking(_Pictures):
     """Several learners, compared across orders. Start with `verdict`, `summary` and `pairs`.
 
     Attributes:
@@ -339,46 +381,6 @@ class Ranking(_Tables):
         text += self._on_failures()
         text += wording.comparisons_in_words(self.pairs, len(self._common))
         return " ".join([*text, *dict.fromkeys(analyses), *references.joint_in_methods(self.runs)])
-
-    def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw a line for each learner across the orders. Where lines cross, an order reverses the ranking.
-
-        Joint training is dotted, and watched tasks have a panel beside the lines.
-
-        Args:
-            ax: The axes to draw on. By default, a new figure is made.
-
-        Returns:
-            The axes.
-        """
-        joint = self.joint["average"] if len(self.joint) else pd.Series(dtype=float)
-        summary = self.summary.assign(**{JOINT: joint}) if len(joint) else self.summary
-        panels = references.panels_of(self.runs, summary, self.metric)
-        is_average = self.metric == known_average(self.runs, self._score or Scale())
-        is_shared = joint.round(9).nunique() == 1
-        levels = joint.head(1 if is_shared else len(joint)) if is_average else joint.head(0)
-        labels = ["joint training" if len(levels) == 1 else f"{name}, jointly" for name in levels.index]
-        names = Lettering([*self.by_order.columns, *labels], width=30)
-        beside = len(panels) * (references.PANEL_INCHES + names.legend_inches)
-        ax = names.axes(ax, max(6, 4.2 + names.legend_inches) + beside, 3.6)
-        means = self.by_order.iloc[self.by_order.mean(axis=1).to_numpy().argsort()]
-        style = "o" if not self._common else "o-" if len(means) <= 40 else "-"
-        colours = task_colours(means.columns)
-        places = range(1, len(means) + 1)
-        lines = [ax.plot(places, means[name], style, color=colours[str(name)])[0] for name in means]
-        for name, level in levels.items():
-            lines.append(
-                ax.axhline(level, linestyle=":", color=colours[str(name)] if len(levels) > 1 else ink())
-            )
-        names.legend(ax, lines, [*means.columns, *labels], "learner")
-        names.key(ax)
-        write(ax.yaxis.label, wording.label_of(self._scale))
-        ax.set(xlabel="orders, sorted by the mean over learners", xticks=[])
-        references.draw_panels(ax, panels, has_own_rows=True)
-        return ax
-
-    def _pictures(self) -> Pictures:
-        return {"Each learner across the orders": self.plot}
 
     def __repr__(self) -> str:
         return f"Ranking({', '.join(self.by_order.columns)}, ranking_changes={self.ranking_changes})"

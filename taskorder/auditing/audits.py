@@ -40,6 +40,18 @@ def _sample_orders(names: list[str], count: int, own: tuple[str, ...] | None, se
 AnyLearner = Learner | External
 
 
+def _trained_and_watched(
+    learners: Collection[AnyLearner], tasks: Any, start: Any, watch: Any
+) -> tuple[dict, Any]:
+    "The tasks to train, by name, and `watch` in a form that every learner takes."
+    watch = list(watch) if isinstance(watch, Iterator) else watch
+    names = {name for one in learners for name in checked_watch(one, start, watch).tasks}
+    if all(isinstance(one, External) for one in learners):
+        return external_tasks(tasks, names), watch
+    trained, watched = trained_and_watched(tasks, watch)
+    return tasks_by_name(trained), watched
+
+
 def _check_metric(learner: Learner, metric: str, study: dict[str, Any]) -> None:
     scale = scale_of(learner)
     averages = ["average", scale.name, scale.average]
@@ -98,6 +110,9 @@ def _joint_scores(
     learners: Mapping[str, AnyLearner], study: dict[str, Any], seeds: list[int], options: dict[str, Any]
 ) -> dict[str, dict[int, float]]:
     "Each `Learner`'s average after joint training, by seed."
+    if all(isinstance(one, External) for one in learners.values()):
+        fix = f"Train jointly yourself, add each seed's score to the runs as {JOINT!r}, and call audit_runs."
+        raise ValueError(f"joint=True needs a Learner, since an External trains only in order. {fix}")
     resources = Resources(**options | {"progress": options.get("progress", True)})
     plain = {name: one.replace(method=None) for name, one in learners.items() if isinstance(one, Learner)}
     scores: dict[str, dict[int, float]] = {}
@@ -168,16 +183,7 @@ def audit(
     """
     learners = learner if isinstance(learner, Mapping) else {"": learner}
     are_external = all(isinstance(one, External) for one in learners.values())
-    if joint and are_external:
-        fix = f"Train jointly yourself, add each seed's score to the runs as {JOINT!r}, and call audit_runs."
-        raise ValueError(f"joint=True needs a Learner, since an External trains only in order. {fix}")
-    watch = list(watch) if isinstance(watch, Iterator) else watch
-    watched = [checked_watch(one, start, watch).tasks for one in learners.values()]
-    if are_external:
-        named = external_tasks(tasks, *watched[:1])
-    else:
-        trained, watch = trained_and_watched(tasks, watch)
-        named = tasks_by_name(trained)
+    named, watch = _trained_and_watched(learners.values(), tasks, start, watch)
     study = {"tasks": list(named.values()), "start": start, "watch": watch}
     if len(named) < 2:
         raise ValueError("An audit needs at least two tasks, since one has only one order.")

@@ -190,6 +190,8 @@ def draw_panels(ax: Any, panels: Mapping[str, pd.DataFrame], has_own_rows: bool 
         return
     grid = ax.get_subplotspec().subgridspec(1, 1 + len(panels), width_ratios=[1.4] + [1] * len(panels))
     ax.set_subplotspec(grid[0])
+    if not has_own_rows:
+        ax.locator_params("x", nbins=5)
     for place, (label, table) in enumerate(panels.items(), 1):
         side = ax.figure.add_subplot(grid[place])
         rows = np.arange(len(table)) + (0 if has_own_rows else 1)
@@ -204,4 +206,5 @@ def draw_panels(ax: Any, panels: Mapping[str, pd.DataFrame], has_own_rows: bool 
         names = Lettering(table.columns)
         names.legend(side, dots, table.columns, "")
         names.key(side)
+        side.locator_params("x", nbins=4)
         write(side.xaxis.label, label)

@@ -115,7 +115,7 @@ def _checkpoint(key: str, baseline: Baseline, node: Node, state: State, stages: 
     record = {"prefix": node.prefix, "seed": node.seed, "stages": stages, "trained": state.trained}
     return encode_entry(key, record | {"state": packed[0]}, packed[1])
 
-# %% ../../nbs/runs/resources.ipynb #f29853d4
+# %% ../../nbs/runs/resources.ipynb #35845e36
 def earlier_tasks(trainer: Trainer) -> tuple[str, ...]:
     "The tasks that the start had learned. Watched ones stand for those that its file doesn't name."
     earlier = () if trainer.origin is None else tuple(trainer.origin.record["taught"])
@@ -123,7 +123,7 @@ def earlier_tasks(trainer: Trainer) -> tuple[str, ...]:
         return tuple(dict.fromkeys(filter(None, [*earlier, *trainer.data.watched])))
     return earlier
 
-
+# %% ../../nbs/runs/resources.ipynb #f29853d4
 class StoreLedger(Ledger):
     "Keeps the nodes of one trainer in a store."
 
