@@ -104,9 +104,7 @@ class External:
         if not callable(self._code):
             _check_command(self._code, self.step is not None)
         if self.timeout is not None and positive_number("timeout", self.timeout) and callable(self._code):
-            raise ValueError(
-                "A function can't be stopped, so timeout= is for commands. Put the function in a script."
-            )
+            raise ValueError("A function can't be stopped, so timeout= is for commands. Put it in a script.")
         if whole_number("classes_per_task", self.classes_per_task) > 1 and self.step is not None:
             raise ValueError("classes_per_task= goes with run=, since regrouped tasks share no prefixes.")
         scale_named(self.metric, self.higher_is_better)
@@ -135,13 +133,15 @@ def name_of(task: Any) -> str:
     return str(getattr(task, "name", task)) if not isinstance(task, os.PathLike) else str(task)
 
 
-def external_tasks(tasks: Iterable[Any]) -> dict[str, Any]:
-    "What to pass to the trainer for each name."
+def external_tasks(tasks: Iterable[Any], watched: Iterable[str] = ()) -> dict[str, Any]:
+    "What to pass to the trainer for each name that isn't only `watched`."
     listed = [] if isinstance(tasks, str) or not isinstance(tasks, Iterable) else list(tasks)
     if not listed:
         raise ValueError(f"With an External, tasks must be a list of names, not {tasks!r}.")
     check_names_differ(map(name_of, listed))
-    return {name_of(task): name_of(task) if hasattr(task, "train") else task for task in listed}
+    if not (trained := [task for task in listed if name_of(task) not in watched]):
+        raise ValueError("Every task is only watched, so there is nothing to train. Leave one out of watch=.")
+    return {name_of(task): name_of(task) if hasattr(task, "train") else task for task in trained}
 
 
 def as_names(order: Any) -> Any:
@@ -272,6 +272,13 @@ class _Trainee:
     root: Path
     study: str
     call: str
+    watched: Order = ()
+
+    def check_watched(self, scores: dict[str, float]) -> None:
+        if lacking := [name for name in self.watched if name not in scores]:
+            raise ValueError(
+                f"Every watched task needs a score, but the trainer left out {listing(lacking)}."
+            )
 
     def key(self, seed: int, order: Order) -> str:
         return fingerprint((self.study, seed, order))
@@ -337,6 +344,7 @@ class _Stepper(_Trainee):
             raise ValueError(
                 f"The step must return a score of {task!r}, but gave scores of {listing(state.scores)}."
             )
+        self.check_watched(state.scores)
 
 # %% ../../nbs/runs/external.ipynb #f2246b24
 class _Runner(_Trainee):
@@ -348,7 +356,7 @@ class _Runner(_Trainee):
         need = "a table of scores, with stages as rows and tasks as columns, or a dictionary of final numbers"
         if result is None or isinstance(result, Mapping | pd.Series | float | int | str):
             state.scores = [*({} for _ in tasks[1:]), _numbers(result, need)]
-            return
+            return self.check_watched(state.scores[-1])
         try:
             state.scores = stages_of(result, tasks, self.external._scale.sign)
         except ValueError as error:
@@ -358,6 +366,7 @@ class _Runner(_Trainee):
                 cause = f"Its table ends after {len(rows)} stage(s)."
                 raise StepFailed(f"{what} failed with seed {seed}. {cause}") from None
             raise ValueError(f"The trainer must return {need}. {error}") from None
+        self.check_watched(state.scores[-1])
 
 # %% ../../nbs/runs/external.ipynb #13a75e7a
 @dataclass
@@ -388,6 +397,7 @@ class ExternalLedger(Ledger):
             "learner": repr(external),
             "device": "external",
             "examples": {},
+            "watching": self.watching and self.watching[node.seed],
         }
         self.store.write_run(node.folder, self._key(node), run, external._scale)
 
@@ -415,14 +425,6 @@ class ExternalLedger(Ledger):
             self.trainee.remove(node.seed, self._order(node))
 
 # %% ../../nbs/runs/external.ipynb #015adb11
-def _tidy(folder: Path) -> None:
-    "Remove a temporary store, but for its logs and a model that was handed over."
-    kept = ["logs"] if any(folder.glob("logs/*")) else []
-    kept += ["external"] if any(folder.glob("returned/*")) else []
-    for spare in [path for path in folder.iterdir() if path.name not in kept] if kept else [folder]:
-        shutil.rmtree(spare) if spare.is_dir() else spare.unlink()
-
-
 @contextmanager
 def external_tree(
     external: External,
@@ -433,14 +435,15 @@ def external_tree(
     watched: Order = (),
 ) -> Iterator[Tree]:
     "The tree of an outside trainer. One with a `budget` is a search, whose nodes are kept apart from whole runs."
-    study = study_key(external, [*tasks, *(f"watched {name}" for name in watched)]) if resources.store else ""
+    names = [*tasks, *(f"watched {name}" for name in watched if budget)]  # they steer only a search
+    study = study_key(external, names) if resources.store else ""
     store = resources.store or Store(tempfile.mkdtemp(prefix="taskorder-"))
     study = f"search {study}" if budget else study
     form = _Stepper if external.step else _Runner
-    trainee = form(external, tasks, store.folder.resolve(), study, call=uuid.uuid4().hex[:8])
+    trainee = form(external, tasks, store.folder.resolve(), study, uuid.uuid4().hex[:8], watched)
     with ExitStack() as stack:
         if resources.store is None:
-            stack.callback(_tidy, store.folder)
+            stack.callback(store.tidy_away)
         for seed in sorted(set(seeds)):
             stack.enter_context(FileLock(store.folder / "locks" / trainee.key(seed, ())[:24]))
         yield stack.enter_context(Tree(trainee, ExternalLedger(trainee, store), budget, resources.workers))

@@ -11,6 +11,7 @@ import hashlib
 import json
 import os
 import platform
+import shutil
 import warnings
 from collections.abc import Iterable
 from contextlib import suppress
@@ -27,6 +28,7 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from ..base.display import Scale
+from ..base.watching import Watching, with_watched
 from ..metrics import table_of_runs
 from .fingerprint import Unreadable, fingerprint
 from ..training.memory import owners_of
@@ -121,6 +123,14 @@ class Store:
         with suppress(OSError):
             self.path(kind, key).unlink()
 
+    def tidy_away(self) -> None:
+        "Remove a temporary store, but for an outside trainer's logs and a model that was handed over."
+        kept = ["logs"] if any(self.folder.glob("logs/*")) else []
+        kept += ["external"] if any(self.folder.glob("returned/*")) else []
+        spares = [path for path in self.folder.iterdir() if path.name not in kept] if kept else [self.folder]
+        for spare in spares:
+            shutil.rmtree(spare) if spare.is_dir() else spare.unlink()
+
 # %% ../../nbs/runs/store.ipynb #b532a1e0
 _RUN = ["order", "seed", "stages"]
 _ORIGIN = ["learner", "device", "examples", "versions", "key"]
@@ -138,10 +148,10 @@ def _labels(records: pd.DataFrame) -> pd.Series:
 def _runs(records: pd.DataFrame) -> pd.DataFrame:
     "The records as runs. Each metric has its own columns, which are empty in the other metrics' rows."
     groups: Any = list(records.groupby("scale", sort=False)) or [(Scale(), records)]
-    tables = [
-        table_of_runs(rows[_RUN].itertuples(index=False), scale).set_axis(rows.index)
-        for scale, rows in groups
-    ]
+    tables = []
+    for scale, rows in groups:
+        runs = table_of_runs(rows[_RUN].itertuples(index=False), scale).set_axis(rows.index)
+        tables.append(with_watched(runs, scale, list(rows["watching"])))
     table = pd.concat(tables).sort_index().join(records[_ORIGIN])
     table = table[sorted(table, key=lambda column: column == "failure")]
     return groups[0][0].mark(table) if len(groups) == 1 else table
@@ -181,8 +191,11 @@ def read_store(folder: str | os.PathLike) -> pd.DataFrame:
     found: list[Any] = [entry[0] | {"key": key} for key, path in paths.items() if (entry := read_entry(path))]
     for record in found:
         record["scale"] = Scale(record.get("metric", "accuracy"), record.get("higher_is_better", True))
+        record["watching"] = Watching(*record.get("watching") or ())
     repeat_cautions(found)
-    records = pd.DataFrame(found, columns=[*_RUN, "study", "scale", *_ORIGIN]).astype({"study": "string"})
+    records = pd.DataFrame(found, columns=[*_RUN, "study", "scale", "watching", *_ORIGIN]).astype(
+        {"study": "string"}
+    )
     records = records.assign(order=records["order"].map(tuple), learner=_labels(records) if found else [])
     records = records.sort_values(["learner", "order", "seed", "key"], ignore_index=True)
     if records.duplicated(["learner", "order", "seed"]).any():
