@@ -104,8 +104,8 @@ def _mark(value: Any, own: set[int], depth: int = 6) -> str:
         parts = value.values()
     elif isinstance(value, nn.Module | torch.optim.Optimizer):
         parts = value.state_dict().values()
-    elif origin(type(value).__module__) == "user":
-        parts = parts or getattr(value, "__dict__", {}).values()
+    elif hasattr(value, "__dict__") and origin(type(value).__module__) == "user":
+        parts = parts or vars(value).values()
     spread = islice(parts, 0, None, 1 + len(parts) // 1000)  # a whole data set may be an attribute
     marks = [_mark(part, own, depth - 1) for part in spread]
     return f"{type(value).__name__} {len(parts)} {sorted(marks) if isinstance(value, set) else marks}"

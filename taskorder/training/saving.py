@@ -171,7 +171,7 @@ def _carried(state: State) -> dict[str, Any]:
             origin(type(value).__module__) == "installed" or isinstance(value, torch.device | torch.dtype)
         )
     }
-    parts = {f"stage.memory[{key!r}]": (key, value) for key, value in state.memory.items()}
+    parts: dict[str, Any] = {f"stage.memory[{key!r}]": (key, value) for key, value in state.memory.items()}
     parts |= {".".join(key): value for key, value in changed.items()} | {"the optimiser": state.optimizer}
     if opaque := [name for name, value in parts.items() if not is_plain(value)]:
         raise TypeError(
