@@ -71,6 +71,8 @@ class _Facts:
             return Items(examples.take, len(examples))
         return WithoutText(examples.dataset) if examples.drops_text else examples.dataset
 
+# %% ../nbs/training/stage.ipynb #8a1bf91e
+class _Data(_Facts):
     def chunks(self, n: int | None = None, size: int | None = None) -> Iterator[tuple[Inputs, Tensor]]:
         """Go through this task's training examples once, a batch at a time.
 
@@ -81,24 +83,6 @@ class _Facts:
         count = len(self._examples)
         rows = None if n is None or n >= count else torch.randperm(count, device="cpu")[:n].numpy()
         return scored_batches(self._examples, size or pass_size(self.learner), rows)
-
-# %% ../nbs/training/stage.ipynb #14edf629
-class Stage(_Facts):
-    """What a method is given to train one task. The training loop makes it.
-
-    Attributes:
-        task: The name of the task to train.
-        learner: The training settings.
-        seed: A 32-bit seed for this stage, which depends on the run's seed and the task's name.
-    """
-
-    def fit(self, objective: Objective | None = None) -> None:
-        """Take the learner's steps on this task.
-
-        Args:
-            objective: The function of `(inputs, labels)` to minimise. By default it is the learner's loss.
-        """
-        self._fit(objective)
 
     def batches(self) -> Iterator[tuple[Inputs, Tensor]]:
         "The batches of the learner's steps, on the model's device."
@@ -143,10 +127,27 @@ class Stage(_Facts):
         if isinstance(kept, Tensor) and self._examples.of_task:
             rows = kept[torch.randperm(len(kept), device="cpu")[:n]]
             earlier = self._examples.of_task(task)
-            return earlier.take(
-                rows.cpu().numpy() % len(earlier)
-            )  # a rehearsal holds some of a start's rows out
+            # A rehearsal holds some of a start's rows out.
+            return earlier.take(rows.cpu().numpy() % len(earlier))
         return rows_of(kept, torch.randperm(len(kept[1]))[:n])
+
+# %% ../nbs/training/stage.ipynb #14edf629
+class Stage(_Data):
+    """What a method is given to train one task. The training loop makes it.
+
+    Attributes:
+        task: The name of the task to train.
+        learner: The training settings.
+        seed: A 32-bit seed for this stage, which depends on the run's seed and the task's name.
+    """
+
+    def fit(self, objective: Objective | None = None) -> None:
+        """Take the learner's steps on this task.
+
+        Args:
+            objective: The function of `(inputs, labels)` to minimise. By default it is the learner's loss.
+        """
+        self._fit(objective)
 
     def apply(self, method: Callable[["Stage"], None]) -> None:
         """Let another method train this task. Its memory is kept under `memory["applied"]`.
@@ -202,9 +203,16 @@ class Stage(_Facts):
         frozen._state = replace(self._state, model=copy_module(self.model).eval())
         return torch.no_grad()(frozen.outputs)
 
-# %% ../nbs/training/stage.ipynb #90160e37
+# %% ../nbs/training/stage.ipynb #dce939a3
 class Misfit(ValueError):
-    "The method can't serve this model or problem."
+    """The error of a method that can't serve this model or problem.
+
+    Args:
+        reason: What doesn't fit, and what to do instead.
+    """
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
 
 # %% ../nbs/training/stage.ipynb #761f0585
 @dataclass(frozen=True)

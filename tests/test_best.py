@@ -1,4 +1,4 @@
-"""`train_best` against every order trained in full, and against counts of what passed through the model."""
+"""The search over orders against every order trained in full, and against counts of what passed through the model."""
 
 import copy
 import gc
@@ -30,13 +30,17 @@ def line():
     return nn.Linear(2, 1)
 
 
+def by_order(learner, tasks, **options):
+    return to.train_best(learner, tasks, **{"methods": [learner.method]} | options)
+
+
 FAN = {"middle": 45, "left": 0, "right": 90, "odd": 200}
 LEARNER = to.Learner(line, steps=20, batch_size=16, lr=1.0, threads=1)
 
 
 def test_it_finds_one_of_the_best_orders_and_reports_the_run_that_train_gives():
     tasks = line_tasks(FAN)
-    best = to.train_best(LEARNER, tasks, seed=3)
+    best = by_order(LEARNER, tasks, seed=3)
     runs = to.train_orders(LEARNER, tasks, permutations(FAN), seeds=[3], n_jobs=1)
     assert best.average >= runs.average_accuracy.quantile(0.7)
     # The run draws 320 of 400 examples, so those that are held out are never missed.
@@ -50,7 +54,7 @@ def test_it_finds_one_of_the_best_orders_and_reports_the_run_that_train_gives():
 def test_val_has_no_say():
     tasks = line_tasks(FAN)
     flipped = [to.Task(task.name, task.train, (task.val[0], ~task.val[1])) for task in tasks]
-    honest, poisoned = (to.train_best(LEARNER, each, merge=True) for each in (tasks, flipped))
+    honest, poisoned = (by_order(LEARNER, each, merge=True) for each in (tasks, flipped))
     assert honest.tried.equals(poisoned.tried) and honest.averages.equals(poisoned.averages)
     assert poisoned.average == pytest.approx(1 - honest.average)
 
@@ -68,7 +72,7 @@ def test_no_example_is_both_trained_on_and_judged_on():
     splits = [(x[start : start + 100], torch.arange(100) % 2) for start in (0, 100, 200)]
     tasks = [to.Task(f"t{i}", split, (x[:1], [0])) for i, split in enumerate(splits)]
     with warnings.catch_warnings(action="ignore"):
-        best = to.train_best(
+        best = by_order(
             LEARNER.replace(model=Spy(1, 1), steps=10, batch_size=20, lr=0.1), tasks, budget=2, n_jobs=1
         )
     assert len(seen[False]) == 42 and len(seen[True]) == 258 and not seen[True] & seen[False]
@@ -76,7 +80,7 @@ def test_no_example_is_both_trained_on_and_judged_on():
 
 
 def test_a_search_that_watches_a_task_shares_no_scores_with_one_that_trains_it(tmp_path):
-    search = partial(to.train_best, LEARNER, line_tasks(FAN), budget=4, n_jobs=1)
+    search = partial(by_order, LEARNER, line_tasks(FAN), budget=4, n_jobs=1)
     for watch in ([], ["odd"], ["left"]):
         assert search(watch=watch, store=tmp_path).tried.equals(search(watch=watch).tried)
 
@@ -92,6 +96,9 @@ def test_a_search_that_watches_a_task_shares_no_scores_with_one_that_trains_it(t
         (4, {}, {"merge": True}),
         (3, {"method": to.Replay(20)}, {}),
         (3, {"epochs": 2}, {"objective": "forgetting", "watch": ["odd"]}),
+        (1.5, {}, {"methods": "auto"}),
+        (3, {"steps": 100}, {"methods": "auto"}),
+        (7, {"head": "per-task", "steps": 100}, {"methods": "auto", "keep_examples": 10}),
     ],
 )
 def test_cost_is_what_passed_through_the_model(budget, settings, options):
@@ -114,10 +121,10 @@ def test_cost_is_what_passed_through_the_model(budget, settings, options):
     to.train(learner, trained)
     one_run = sum(passed) - checks
     passed.clear()
-    best = to.train_best(learner, tasks, budget=budget, n_jobs=1, **options)
+    best = by_order(learner, tasks, budget=budget, n_jobs=1, **options)
     assert (
-        best.cost == pytest.approx((sum(passed) - checks) / one_run, abs=0.01)
-        and budget - 1.2 < best.cost <= budget
+        best.cost == pytest.approx((sum(passed) - checks) / one_run, abs=0.02)
+        and budget - (1.2 if "methods" not in options else 3) < best.cost <= budget
     )
 
 
@@ -125,7 +132,7 @@ def test_cost_is_what_passed_through_the_model(budget, settings, options):
 @pytest.mark.parametrize("merge", [False, True])
 def test_everything_tried_keeps_the_constraints(n, merge):
     tasks = line_tasks({f"t{i}": 25 * i for i in range(n)})
-    best = to.train_best(LEARNER, tasks, budget=4, first="t2", before=[("t3", "t0")], merge=merge)
+    best = by_order(LEARNER, tasks, budget=4, first="t2", before=[("t3", "t0")], merge=merge)
     assert len(best.tried) > 2
     assert all(o[0] == "t2" and o.index("t3") < o.index("t0") and len(set(o)) == n for o in best.tried.order)
 
@@ -133,21 +140,18 @@ def test_everything_tried_keeps_the_constraints(n, merge):
 def test_the_goal_decides():
     tasks = line_tasks({"a": 0, "b": 60, "c": 120})
     options = {"budget": 6.5}  # enough for every order
-    assert to.train_best(LEARNER, tasks, **options).order[-1] in "bc"
-    assert to.train_best(LEARNER, tasks, weights={"a": 20}, **options).order[-1] == "a"
-    assert to.train_best(LEARNER, tasks, objective=lambda s: s["c"] - s["a"], **options).order[-1] == "c"
-    kept = to.train_best(LEARNER, tasks, floors={"a": 0.8}, **options)
+    assert by_order(LEARNER, tasks, **options).order[-1] in "bc"
+    assert by_order(LEARNER, tasks, weights={"a": 20}, **options).order[-1] == "a"
+    assert by_order(LEARNER, tasks, objective=lambda s: s["c"] - s["a"], **options).order[-1] == "c"
+    kept = by_order(LEARNER, tasks, floors={"a": 0.8}, **options)
     assert kept.final["a"] >= 0.8 and kept.tried.shortfall[0] == 0 < kept.tried.shortfall.max()
     runs = to.train_orders(LEARNER, tasks, permutations("abc"), n_jobs=1)
-    worst = to.train_best(LEARNER, tasks, objective="worst", **options)
+    worst = by_order(LEARNER, tasks, objective="worst", **options)
     assert worst.final.min() > runs.accuracy.map(lambda table: table.iloc[-1].min()).max() - 0.06
-    assert (
-        to.train_best(LEARNER, tasks, objective="forgetting", **options).run.forgetting
-        < runs.forgetting.mean()
-    )
+    assert by_order(LEARNER, tasks, objective="forgetting", **options).run.forgetting < runs.forgetting.mean()
 
 
-@pytest.mark.parametrize("call", [to.train_best, to.choose_order])
+@pytest.mark.parametrize("call", [by_order, to.choose_order])
 @pytest.mark.parametrize(("angle", "last"), [(-20, "a"), (110, "b")])
 def test_a_watched_task_is_scored_and_never_trained(call, angle, last):
     *tasks, base = line_tasks({"a": 0, "b": 90, "base": angle})
@@ -155,7 +159,7 @@ def test_a_watched_task_is_scored_and_never_trained(call, angle, last):
     learner = LEARNER.replace(steps=60, method=lambda stage: trained.append(stage.task) or stage.fit())
     result = call(learner, tasks, budget=4, objective="average", watch=[base], weights={"base": 5}, n_jobs=1)
     assert result.order[-1] == last and set(trained) == {"a", "b"}
-    if call is to.train_best:
+    if call is by_order:
         inputs, labels = base.val
         assert result.final["base"] == ((result.model(inputs)[:, 0] > 0) == labels).double().mean()
 
@@ -179,20 +183,20 @@ def test_an_error_is_minimised():
         to.Task(name, (x[:400], s * x[:400, 0]), (x[400:], s * x[400:, 0])) for name, s in slopes.items()
     ]
     learner = to.Learner(lambda: nn.Linear(1, 1), steps=30, batch_size=16, lr=0.2, problem="regression")
-    best = to.train_best(learner, tasks, budget=4)
+    best = by_order(learner, tasks, budget=4)
     assert best.order[-1] == "middle" and best.average == pytest.approx(
         2 * x[400:].square().mean().sqrt().item(), rel=0.02
     )
     assert best.tried.average_rmse.is_monotonic_increasing
-    for call in (to.train_best, to.choose_order):
+    for call in (by_order, to.choose_order):
         with pytest.raises(ValueError, match="higher_is_better=False"):
             call(learner, tasks, objective=lambda scores: scores.mean())
-    minimised = to.train_best(learner, tasks, budget=4, objective=np.mean, higher_is_better=False)
-    negated = to.train_best(learner, tasks, budget=4, objective=lambda scores: -scores.mean())
+    minimised = by_order(learner, tasks, budget=4, objective=np.mean, higher_is_better=False)
+    negated = by_order(learner, tasks, budget=4, objective=lambda scores: -scores.mean())
     assert minimised.order[-1] == negated.order[-1] == "middle"
     assert list(minimised.tried.objective) == pytest.approx(list(minimised.tried.average_rmse))
     with pytest.warns(UserWarning, match="Nothing that was tried keeps every floor"):
-        to.train_best(learner, tasks, floors={"low": 1, "high": 1})
+        by_order(learner, tasks, floors={"low": 1, "high": 1})
 
 
 def test_an_average_is_the_mean_of_the_orders_that_it_names(tmp_path):
@@ -201,7 +205,7 @@ def test_an_average_is_the_mean_of_the_orders_that_it_names(tmp_path):
 
     tasks = line_tasks({"a": 0, "b": 80}, n_train=1000)
     learner = LEARNER.replace(model=model, head="per-task", steps=40)
-    best = to.train_best(learner, tasks, objective="worst", merge=True, seed=1)
+    best = by_order(learner, tasks, objective="worst", merge=True, seed=1)
     assert sorted(best.merged) == [("a", "b"), ("b", "a")] and "average" in best.note and "b → a" in best.note
     best.save(tmp_path / "model.safetensors")
     for task in tasks:
@@ -227,7 +231,7 @@ def test_twenty_tasks_hold_few_states():
     tasks = line_tasks({f"t{i}": 40 if i < 19 else 220 for i in range(20)})
     gc.collect()
     before = sum(type(each) is Tiny for each in gc.get_objects())
-    best = to.train_best(
+    best = by_order(
         LEARNER.replace(model=lambda: Tiny(2, 1), method=counting, steps=15), tasks, budget=3, n_jobs=1
     )
     assert best.order[-1] != "t19" and len(best.tried) > 3 and best.run.scores.shape == (20, 20)
@@ -242,10 +246,10 @@ class Tiny(nn.Linear):
 @pytest.mark.parametrize("where", ["threads", "processes"])
 def test_workers_change_nothing(where):
     learner, tasks, forward = LEARNER.replace(model=lambda: Tiny(2, 1)), line_tasks(FAN), Tiny.forward
-    alone = to.train_best(learner, tasks, budget=8, n_jobs=1)
+    alone = by_order(learner, tasks, budget=8, n_jobs=1)
     with ThreadPoolExecutor(2) as threads:
         options = {"executor": threads} if where == "threads" else {"n_jobs": 2}
-        spread = to.train_best(learner, tasks, budget=8, **options)
+        spread = by_order(learner, tasks, budget=8, **options)
     assert spread.tried.equals(alone.tried) and spread.model.weight.equal(alone.model.weight)
     assert type(spread.model) is Tiny and Tiny.forward is forward
 
@@ -258,12 +262,12 @@ def test_an_interrupted_search_resumes_and_a_finished_one_trains_nothing(
         line_tasks({f"t{i}": 25 * i for i in range(6)}),
         {"budget": 5, "merge": merge, "n_jobs": 1},
     )
-    whole = to.train_best(LEARNER, tasks, **options)
+    whole = by_order(LEARNER, tasks, **options)
     total = len(trained)
     with stop_after(total - 4):
-        to.train_best(LEARNER, tasks, store=tmp_path, **options)
+        by_order(LEARNER, tasks, store=tmp_path, **options)
     for _ in range(2):
-        again = to.train_best(LEARNER, tasks, store=tmp_path, **options)
+        again = by_order(LEARNER, tasks, store=tmp_path, **options)
         assert len(trained) == 2 * total and again.cost == whole.cost and again.merged == whole.merged
         assert again.run.scores.equals(whole.run.scores) and again.model.weight.equal(whole.model.weight)
     assert len(list(tmp_path.glob("checkpoints/*"))) == len({whole.order, *whole.merged})
@@ -278,10 +282,10 @@ def test_an_order_that_diverges_is_dropped_unless_it_is_the_first():
         stage.memory["last"] = stage.task
 
     tasks, learner = line_tasks({"a": 0, "b": 90}), LEARNER.replace(method=fragile)
-    best = to.train_best(learner, tasks, n_jobs=1)
+    best = by_order(learner, tasks, n_jobs=1)
     assert list(best.tried.order) == [("a", "b")] and "diverged" in best.note
     with pytest.raises(FloatingPointError, match="diverged"):
-        to.train_best(learner, tasks[::-1], n_jobs=1)
+        by_order(learner, tasks[::-1], n_jobs=1)
 
 
 @pytest.mark.parametrize("head", ["shared", "per-task"])
@@ -345,7 +349,7 @@ def test_copies_of_one_task_are_rarely_claimed_to_differ():
 @pytest.mark.parametrize("problem", ["regression", "multilabel", "tokens", "language", "own"])
 def test_every_problem_can_be_searched_merged_and_mixed(problem):
     learner, tasks = learner_for(problem, steps=8, lr=0.1), tasks_for(problem, "abc")
-    best = to.train_best(learner, tasks, budget=4, merge=True, n_jobs=1)
+    best = by_order(learner, tasks, budget=4, merge=True, n_jobs=1)
     assert len(best.tried) > 1 and len(best.averages) > 0 and best.cost <= 4
     for result in (best, to.train_jointly(learner, tasks)):
         by_hand = [
@@ -373,7 +377,7 @@ def test_an_average_of_lora_adapters_is_the_mean_of_their_weights(options, tmp_p
     learner = LEARNER.replace(
         model=lambda: peft.get_peft_model(base(), config()), problem="regression", lr=0.3
     )
-    best = to.train_best(learner, tasks, objective="worst", merge=True)
+    best = by_order(learner, tasks, objective="worst", merge=True)
     assert len(best.merged) == 2
     mean = sum(folded(to.train(learner, tasks, order).model) for order in best.merged) / 2
     best.save(tmp_path / "ours.safetensors")

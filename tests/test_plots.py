@@ -61,7 +61,7 @@ def tasks_named(names):
 
 @cache
 def searched(names):
-    best = to.train_best(LEARNER, tasks_named(names), budget=4, merge=True, n_jobs=1)
+    best = to.train_best(LEARNER, tasks_named(names), budget=4, methods=[None], merge=True, n_jobs=1)
     return best, to.train_jointly(LEARNER, tasks_named(names))
 
 
@@ -351,7 +351,7 @@ def test_the_tree_marks_a_winning_average_and_joint_training():
     corners = {"a": ((0.5, 1.5), (0, 1)), "b": ((0.5, 1.5), (1, 0))}
     tasks = [to.grating_task(name, *where, n_train=700, n_val=200) for name, where in corners.items()]
     learner = LEARNER.replace(steps=60)
-    best = to.train_best(learner, tasks, budget=4, merge=True, objective="worst", n_jobs=1)
+    best = to.train_best(learner, tasks, budget=4, methods=[None], merge=True, objective="worst", n_jobs=1)
     joint = to.train_jointly(learner, tasks)
     assert len(best.merged) == 2
     ax = best.plot(joint=joint)

@@ -131,7 +131,7 @@ def test_an_averaged_adapter_survives_pefts_own_save_and_load(options, is_wrappe
     x = torch.randn(400, 6, generator=torch.Generator().manual_seed(0))
     tasks = [to.Task(name, *[(x, x * sign)] * 2) for name, sign in {"a": 1, "b": -1}.items()]
     learner = to.Learner(build, steps=20, batch_size=16, lr=0.3, problem="regression")
-    best = to.train_best(learner, tasks, objective="worst", merge=True, n_jobs=1)
+    best = to.train_best(learner, tasks, objective="worst", methods=[None], merge=True, n_jobs=1)
     assert len(best.merged) == 2
     best.save(tmp_path / "ours")
     for number, model in enumerate([best.model, to.load_model(learner, tmp_path / "ours")]):

@@ -295,8 +295,7 @@ def external_names(
             "An External decides for itself how it trains, and from what. Leave out methods= and start=."
         )
     watched = [*dict.fromkeys(map(name_of, [watch] if isinstance(watch, str) else watch))]
-    if not (trained := {name: task for name, task in external_tasks(tasks).items() if name not in watched}):
-        raise ValueError("Every task is only watched, so there is nothing to train. Leave one out of watch=.")
+    trained = external_tasks(tasks, watched)
     return trained, (*trained, *watched)
 
 
