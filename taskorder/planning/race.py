@@ -362,6 +362,12 @@ def leave(entrant: Entrant, outcome: str = "") -> None:
         entrant.search.tree.drop(entrant.search.node(prefix))
 
 
+def _small_states(state: State) -> int:
+    "How many such models fit in 16 MB. Keeping them spares a loser the scoring on `val` of those that it would drop."
+    weights = [weight for weight in state.model.parameters() if weight.requires_grad]
+    return 2**24 // sum(each.nbytes for each in (*weights, *state.model.buffers()))
+
+
 def _advance(entrant: Entrant, most_states: int) -> bool:
     "Train the entrant's next task, and say whether it is still in the race."
     search = entrant.search
@@ -382,7 +388,8 @@ def _advance(entrant: Entrant, most_states: int) -> bool:
     if entrant.is_order_free:  # whose states are never needed again
         drop_spare(search, [stage], lambda node: None, 0)
     else:
-        drop_spare(search, [stage], entrant.report, most_states)
+        start = search.tree.start(search.node(stage).seed)
+        drop_spare(search, [stage], entrant.report, max(most_states, min(_small_states(start), 64)))
     return True
 
 

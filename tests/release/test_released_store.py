@@ -11,7 +11,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
 from platform import python_version
@@ -30,6 +30,12 @@ COMMITTED = HERE / "79eb5bb"
 # An editable install would give the release today's files for the modules that it has no file for.
 WITHOUT_THE_CHECKOUT = "import sys; sys.meta_path = [f for f in sys.meta_path if 'editable' not in repr(f)]"
 pytestmark = [pytest.mark.filterwarnings("error::UserWarning"), pytest.mark.xdist_group("release")]
+
+
+@pytest.fixture(autouse=True)
+def upgraded(monkeypatch):
+    """The changelog's step for a search that is to stay as it was."""
+    monkeypatch.setattr(to, "train_best", partial(to.train_best, methods=[None]))
 
 
 def right_numbers(folder):
