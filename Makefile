@@ -6,7 +6,7 @@ OLDEST := .venv-oldest
 QUARTO_ENV ?= .quarto-env
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test test-oldest gpu-check lint lab export bench leaderboard leaderboard-best ablations error-rates guides docs readme
+.PHONY: demo test test-oldest gpu-check lint lab export bench leaderboard leaderboard-best order-left ablations error-rates guides docs readme
 
 demo: $(PACKAGE)
 	$(BIN)/taskorder demo
@@ -51,6 +51,10 @@ leaderboard: $(INSTALLED)
 leaderboard-best: $(INSTALLED)
 	$(BIN)/python -m benchmarks.leaderboard.best $(ONLY)
 	$(BIN)/nbdev-test nbs/guides/best_leaderboard.ipynb --save
+
+order-left: $(INSTALLED)
+	$(BIN)/python -m benchmarks.leaderboard.order_left $(ONLY)
+	$(BIN)/nbdev-test nbs/guides/order_left.ipynb --save
 
 ablations: $(INSTALLED)
 	$(BIN)/python -m benchmarks.leaderboard.ablations $(ONLY)

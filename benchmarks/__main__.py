@@ -28,6 +28,7 @@ BENCHMARKS = {
     "bfloat16": resnet.bfloat16_effect,
     "paths": paths.solve_times,
     "planning": planning.wall_times,
+    "search": planning.search_times,
     "widgets": widgets.redraw_times,
 }
 RESULTS = Path(__file__).parents[1] / "nbs/results/benchmarks"

@@ -11,7 +11,7 @@ GUIDES = (
     "guides/widgets guides/lora guides/language_model guides/fine_tuning guides/image_folders guides/regression "
     "training/saving training/starts cli/main guides/own_trainer guides/avalanche_to_paper "
     "guides/audit_methods guides/many_runs "
-    "guides/best_leaderboard guides/leaderboard guides/ablations guides/error_rates guides/benchmarks"
+    "guides/best_leaderboard guides/order_left guides/leaderboard guides/ablations guides/error_rates guides/benchmarks"
 )
 # Each folder's title, and the pages to read first. Its other pages follow by name, so a new one needs no entry.
 FOLDERS = {
@@ -20,7 +20,7 @@ FOLDERS = {
     "runs": ("Many runs", "orders tree external store"),
     "distances": ("Distances", ""),
     "auditing": ("Auditing", "audits reports rankings run_tables logs"),
-    "planning": ("Planning", "best_model best goal choosing planners search"),
+    "planning": ("Planning", "best_model race best accounts goal choosing planners search"),
     "paper": ("The experiments' code", "protocols findings"),
     "widgets": ("The widgets' code", "gratings distances playground"),
     "cli": ("The commands' code", ""),

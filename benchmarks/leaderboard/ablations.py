@@ -13,7 +13,7 @@ import pandas as pd
 from joblib import Parallel, delayed
 
 import taskorder as to
-from taskorder.planning import halving, rehearsal, search
+from taskorder.planning import halving, race, rehearsal, search
 
 from .command import code_digest, kept, parsed
 from .search_settings import SEARCH_SETTINGS, SEED
@@ -58,6 +58,12 @@ ABLATIONS = {
         10,
         {"check of faithfulness": partial(patch.object, rehearsal, "_agree", lambda *_: True)},
     ),
+    "best-mnist-5": Ablation(
+        *like("mnist-5"),
+        10,
+        {"rehearsal": partial(patch.object, race, "_rehearsed", lambda *_: None)},
+        {"budget": 3},
+    ),
     "best-cnn-5": Ablation(
         *like("cnn-5"), 20, {"forecast": partial(without_guide, "by_forecast")}, {"budget": 3}
     ),
@@ -78,7 +84,9 @@ def rows(ablation: Ablation, task_seed: int) -> Iterator[dict[str, Any]]:
     for part, removal in {"nothing": nullcontext, **ablation.parts}.items():
         with removal():
             if ablation.search:
-                result = to.train_best(learner, tasks, n_jobs=1, **ablation.search, **options).average
+                result = to.train_best(
+                    learner, tasks, methods=[None], n_jobs=1, **ablation.search, **options
+                ).average
             else:
                 result = score(
                     to.choose_order(learner, tasks, objective="average", n_jobs=1, **options).order

@@ -23,6 +23,7 @@ METHODS: dict[str, Callable[[], Any]] = {
     "replay": lambda: REPLAY,
     "EWC": lambda: to.EWC(),
     "RegMean": lambda: to.RegMean(),
+    "Distill": lambda: to.Distill(),
     "AnalyticHead": lambda: to.AnalyticHead(),
 }
 
