@@ -325,3 +325,11 @@ def test_distilling_keeps_a_language():
 def test_inputs_that_cant_be_made_up_are_refused():
     with pytest.raises(ValueError, match="Use AnalyticHead or RegMean"):
         train(to.Learner(Texts, method=to.Distill(), problem="tokens"), [texts("a", 0)])
+
+
+def test_merging_reads_its_statistics_without_moving_batch_norms():
+    tasks = to.grating_tasks(2, n_train=100, n_val=50)
+    learner = to.Learner(to.relu_net, steps=3, batch_size=16, method=to.RegMean(), device="cpu")
+    fast, slow = (train(learner.replace(fast=fast), tasks).model for fast in (True, False))
+    assert fast[1].num_batches_tracked == 6
+    torch.testing.assert_close(fast.state_dict(), slow.state_dict(), atol=1e-4, rtol=1e-3)
