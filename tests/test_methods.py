@@ -333,3 +333,32 @@ def test_merging_reads_its_statistics_without_moving_batch_norms():
     fast, slow = (train(learner.replace(fast=fast), tasks).model for fast in (True, False))
     assert fast[1].num_batches_tracked == 6
     torch.testing.assert_close(fast.state_dict(), slow.state_dict(), atol=1e-4, rtol=1e-3)
+
+
+class Positions(nn.Embedding):
+    def forward(self, embedded):
+        return embedded + self.weight
+
+
+class Encoder(nn.Module):
+    def __init__(self, is_nested):
+        super().__init__()
+        self.embed = nn.Sequential(nn.Embedding(9, 4, padding_idx=0), Positions(5, 4))
+        layer = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
+        self.body = nn.TransformerEncoder(layer, 1, enable_nested_tensor=is_nested)
+
+    def forward(self, ids):
+        return self.body(self.embed(ids), src_key_padding_mask=ids == 0)[:, 0]
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+def test_an_encoder_with_nested_tensors_and_its_own_positions_is_merged():
+    ids = torch.randint(1, 9, (2, 20, 5), generator=torch.Generator().manual_seed(0))
+    ids[:, ::2, 3:] = 0
+    tasks = [to.Task(str(i), (x, x[:, 0] % 4), (x, x[:, 0] % 4)) for i, x in enumerate(ids)]
+    plain = to.Learner(partial(Encoder, True), steps=3, lr=0.1, device="cpu")
+    merging = plain.replace(method=to.RegMean())
+    nested, padded = (train(merging.replace(model=partial(Encoder, n)), tasks).model for n in (True, False))
+    torch.testing.assert_close(nested.state_dict(), padded.state_dict(), atol=1e-4, rtol=1e-3)
+    first, second = (train(plain, tasks[:n]).model.embed[1].weight for n in (1, 2))
+    torch.testing.assert_close(nested.embed[1].weight, (first + second) / 2)

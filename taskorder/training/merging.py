@@ -27,7 +27,9 @@ _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
 
 def _is_transposed(layer: nn.Module) -> bool:
-    return isinstance(layer, nn.Embedding) or type(layer).__name__ == "Conv1D"
+    if isinstance(layer, nn.Embedding):  # BART's and OPT's for positions aren't given the rows to look up
+        return type(layer).forward is nn.Embedding.forward or hasattr(layer, "embed_scale")
+    return type(layer).__name__ == "Conv1D"
 
 
 def _layers(stage: Stage) -> dict[str, Any]:
@@ -83,7 +85,9 @@ def _is_real(places: Tensor, masks: list[Tensor]) -> Tensor:
 
 def _rows(layer: Any, inputs: Tensor, masks: list[Tensor]) -> Iterator[Tensor]:
     "The vectors that the layer's matrix multiplies, some at a time."
-    if not isinstance(layer, _CONVOLUTIONS):
+    if inputs.is_nested:  # as nn.TransformerEncoder makes them, to leave the padding out
+        yield torch.cat(inputs.unbind())
+    elif not isinstance(layer, _CONVOLUTIONS):
         yield inputs[_is_real(inputs[..., 0], masks)] if masks else inputs.reshape(-1, inputs.shape[-1])
     elif masks and isinstance(layer, nn.Conv1d):
         is_real = _is_real(inputs[:, 0], masks)[:, None]
