@@ -126,3 +126,9 @@ def test_going_on_keeps_the_starts_method_unless_it_can_watch(tmp_path):
     watching = search(WIDE, TASKS[2:], start=first, watch=TASKS[:2])
     assert "plain" in set(watching.methods["method"]) and watching.average == pytest.approx(unbroken.average)
     assert "largely lost" in search(WIDE, TASKS[2:], start=tmp_path / "model", watch=TASKS[:2]).note
+
+
+def test_a_lone_task_too_small_to_hold_examples_out_is_trained_as_it_is():
+    tiny = new_classes(1, n=3)
+    best = search(WIDE, tiny)
+    assert best.cost == 1 and best.model[2].weight.equal(train(WIDE, tiny).model[2].weight)

@@ -21,6 +21,7 @@ from ..paths import by_priority
 from taskorder.planning.cost import (
     MOST_HELD_OUT,
     Workload,
+    can_hold_out,
     holding_out,
     known_workload,
     measure_workload,
@@ -75,7 +76,8 @@ def candidates(trainer: Trainer, space: Space, runs: float, methods: Any, keep_e
                 f"A Replay in methods keeps more than keep_examples={keep_examples}. Lower its per_task."
             )
         return listed
-    if space.goal.objective == "forgetting" or (trainer.origin and not trainer.data.watched):
+    is_blind = trainer.origin and not trainer.data.watched
+    if space.goal.objective == "forgetting" or is_blind or not can_hold_out(trainer):
         return [own]
     if trainer.origin and not trainer.origin.is_afresh:
         return [own, None] if own else [None]
