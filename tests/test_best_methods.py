@@ -132,3 +132,12 @@ def test_a_lone_task_too_small_to_hold_examples_out_is_trained_as_it_is():
     tiny = new_classes(1, n=3)
     best = search(WIDE, tiny)
     assert best.cost == 1 and best.model[2].weight.equal(train(WIDE, tiny).model[2].weight)
+
+
+@pytest.mark.parametrize(("shift", "is_lost"), [(0.1, False), (10, True)])
+def test_an_error_that_stays_small_is_not_called_lost(shift, is_lost):
+    x = torch.randn(50, 4, generator=torch.Generator().manual_seed(0))
+    pairs = [(x, 3 * x.sum(1) + offset) for offset in (0, shift)]
+    tasks = [to.Task(str(i), pair, pair) for i, pair in enumerate(pairs)]
+    best = search(to.Learner(nn.Linear(4, 1), steps=60, lr=0.1, problem="regression"), tasks, budget=1)
+    assert best.final["0"] == pytest.approx(shift, rel=0.05) and ("largely lost" in best.note) == is_lost

@@ -98,7 +98,7 @@ def about_orders(search: Search, is_order_free: bool, was_raced: bool) -> Iterat
     elif was_raced:
         yield "The budget finished only one order under it, so how much order matters isn't known. audit measures that."
     else:
-        yield "The budget finished only one order, so none were compared. Give 2 or more."
+        yield "The budget finished only one order, so none were compared. Raise it to compare some."
     if count > 1:
         yield f"The orders' {_objective(search.space.goal)} spans {np.ptp(values):.2g}."
     if search.averages and len(winner.orders) == 1:
@@ -121,7 +121,8 @@ def about_losses(run: Run, final: pd.Series, earlier: Iterable[str]) -> Iterator
     peak = np.mean([*peaks.values()])
     end = final[list(peaks)].mean()
     gain = np.nan if started else sign * (peak - run.initial_accuracy[list(peaks)].mean())
-    if sign * (peak - end) > max(0.05 * abs(peak), np.fmin(gain / 2, abs(peak) / 4)):
+    stake = abs(peak) if sign > 0 else np.fmax(abs(peak), gain)  # a tiny error may double and stay tiny
+    if sign * (peak - end) > max(0.05 * abs(peak), np.fmin(gain / 2, stake / 4)):
         yield (
             f"The earlier tasks were largely lost: their {run.metric} went from {peak:.3g} to {end:.3g}. "
             "Try other methods, a larger budget, or keep_examples=20."
