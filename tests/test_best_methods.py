@@ -141,3 +141,19 @@ def test_an_error_that_stays_small_is_not_called_lost(shift, is_lost):
     tasks = [to.Task(str(i), pair, pair) for i, pair in enumerate(pairs)]
     best = search(to.Learner(nn.Linear(4, 1), steps=60, lr=0.1, problem="regression"), tasks, budget=1)
     assert best.final["0"] == pytest.approx(shift, rel=0.05) and ("largely lost" in best.note) == is_lost
+
+
+def test_a_model_with_its_own_training_step_races_only_methods_that_take_no_steps():
+    class Own(nn.Sequential):
+        def training_step(self, batch):
+            return nn.functional.cross_entropy(self(batch[0]), batch[1])
+
+    def own_steps(stage):
+        optimizer = torch.optim.SGD(stage.model.parameters(), lr=0.1)
+        for batch in stage.batches():
+            optimizer.zero_grad()
+            stage.model.training_step(batch).backward()
+            optimizer.step()
+
+    best = search(WIDE.replace(model=Own(*net(8)), method=own_steps, steps=20), TASKS, budget=9)
+    assert set(best.methods["method"]) == {"own_steps", "AnalyticHead()"} and "failed" not in best.note

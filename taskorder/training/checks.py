@@ -27,6 +27,7 @@ from ..base.arguments import listing
 from ..data.batches import Pair, has_rows, input_shape, input_tensors, map_pair, rows_of
 from ..data.examples import Examples
 from ..data.isolation import isolated
+from ..stage import Misfit
 from .language import IGNORED, Language, Tokens, are_own_tokens, token_ids
 from .leaks import mentions
 from .learner import Learner
@@ -262,7 +263,7 @@ def unused_training(learner: Learner, state: State, has_objective: bool = False)
 
 def refuse_own_training(learner: Learner, state: State, has_objective: bool = False) -> None:
     if unused := unused_training(learner, state, has_objective):
-        raise ValueError(
+        raise Misfit(
             f"The model, or a part of it, has its own {unused}, which a Learner doesn't call. Give it the same loss=, "
             "optimizer= and lr=, or train with Lightning in a method=, on stage.dataset. To replace the model's "
             "optimiser by plain SGD, write optimizer=partial(SGD)."
