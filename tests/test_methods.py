@@ -362,3 +362,14 @@ def test_an_encoder_with_nested_tensors_and_its_own_positions_is_merged():
     torch.testing.assert_close(nested.state_dict(), padded.state_dict(), atol=1e-4, rtol=1e-3)
     first, second = (train(plain, tasks[:n]).model.embed[1].weight for n in (1, 2))
     torch.testing.assert_close(nested.embed[1].weight, (first + second) / 2)
+
+
+def test_the_body_trains_as_it_would_alone_when_the_head_widens():
+    old, new = blobs([(0, 1), (2, 3)], noise=0.3)
+    model = nn.Sequential(nn.Linear(12, 8), nn.Tanh(), nn.Linear(8, 2))
+
+    def last_body(method):
+        learner = to.Learner(model, steps=10, lr=0.1, method=method, device="cpu")
+        return train(learner, [new], start=train(learner, [old])).model[0].weight
+
+    torch.testing.assert_close(last_body(to.AnalyticHead(to.RegMean())), last_body(to.RegMean()))

@@ -21,6 +21,7 @@ from ..stage import Misfit, Stage
 from .language import IGNORED
 from .scoring import chunk_size
 from .state import head_of
+from .widening import wider
 
 # %% ../../nbs/training/analytic.ipynb #c3c7f434
 SOLVABLE = ("classification", "regression", "multilabel", "tokens")
@@ -238,8 +239,8 @@ class AnalyticHead:
         head = self._check(stage)
         memory = stage.memory if stage.learner.head == "shared" else {}
         if self.body:
-            for name, learnt in memory.get("learnt head", {}).items():
-                head.get_parameter(name).data[: len(learnt)] = learnt
+            if "learnt head" in memory:
+                head.load_state_dict(wider(memory["learnt head"], head.out_features))
             stage.apply(self.body)
             memory["learnt head"] = head_of(head)
         with torch.no_grad():
