@@ -126,3 +126,34 @@ def test_going_on_keeps_the_starts_method_unless_it_can_watch(tmp_path):
     watching = search(WIDE, TASKS[2:], start=first, watch=TASKS[:2])
     assert "plain" in set(watching.methods["method"]) and watching.average == pytest.approx(unbroken.average)
     assert "largely lost" in search(WIDE, TASKS[2:], start=tmp_path / "model", watch=TASKS[:2]).note
+
+
+def test_a_lone_task_too_small_to_hold_examples_out_is_trained_as_it_is():
+    tiny = new_classes(1, n=3)
+    best = search(WIDE, tiny)
+    assert best.cost == 1 and best.model[2].weight.equal(train(WIDE, tiny).model[2].weight)
+
+
+@pytest.mark.parametrize(("shift", "is_lost"), [(0.1, False), (10, True)])
+def test_an_error_that_stays_small_is_not_called_lost(shift, is_lost):
+    x = torch.randn(50, 4, generator=torch.Generator().manual_seed(0))
+    pairs = [(x, 3 * x.sum(1) + offset) for offset in (0, shift)]
+    tasks = [to.Task(str(i), pair, pair) for i, pair in enumerate(pairs)]
+    best = search(to.Learner(nn.Linear(4, 1), steps=60, lr=0.1, problem="regression"), tasks, budget=1)
+    assert best.final["0"] == pytest.approx(shift, rel=0.05) and ("largely lost" in best.note) == is_lost
+
+
+def test_a_model_with_its_own_training_step_races_only_methods_that_take_no_steps():
+    class Own(nn.Sequential):
+        def training_step(self, batch):
+            return nn.functional.cross_entropy(self(batch[0]), batch[1])
+
+    def own_steps(stage):
+        optimizer = torch.optim.SGD(stage.model.parameters(), lr=0.1)
+        for batch in stage.batches():
+            optimizer.zero_grad()
+            stage.model.training_step(batch).backward()
+            optimizer.step()
+
+    best = search(WIDE.replace(model=Own(*net(8)), method=own_steps, steps=20), TASKS, budget=9)
+    assert set(best.methods["method"]) == {"own_steps", "AnalyticHead()"} and "failed" not in best.note

@@ -325,3 +325,51 @@ def test_distilling_keeps_a_language():
 def test_inputs_that_cant_be_made_up_are_refused():
     with pytest.raises(ValueError, match="Use AnalyticHead or RegMean"):
         train(to.Learner(Texts, method=to.Distill(), problem="tokens"), [texts("a", 0)])
+
+
+def test_merging_reads_its_statistics_without_moving_batch_norms():
+    tasks = to.grating_tasks(2, n_train=100, n_val=50)
+    learner = to.Learner(to.relu_net, steps=3, batch_size=16, method=to.RegMean(), device="cpu")
+    fast, slow = (train(learner.replace(fast=fast), tasks).model for fast in (True, False))
+    assert fast[1].num_batches_tracked == 6
+    torch.testing.assert_close(fast.state_dict(), slow.state_dict(), atol=1e-4, rtol=1e-3)
+
+
+class Positions(nn.Embedding):
+    def forward(self, embedded):
+        return embedded + self.weight
+
+
+class Encoder(nn.Module):
+    def __init__(self, is_nested):
+        super().__init__()
+        self.embed = nn.Sequential(nn.Embedding(9, 4, padding_idx=0), Positions(5, 4))
+        layer = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
+        self.body = nn.TransformerEncoder(layer, 1, enable_nested_tensor=is_nested)
+
+    def forward(self, ids):
+        return self.body(self.embed(ids), src_key_padding_mask=ids == 0)[:, 0]
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+def test_an_encoder_with_nested_tensors_and_its_own_positions_is_merged():
+    ids = torch.randint(1, 9, (2, 20, 5), generator=torch.Generator().manual_seed(0))
+    ids[:, ::2, 3:] = 0
+    tasks = [to.Task(str(i), (x, x[:, 0] % 4), (x, x[:, 0] % 4)) for i, x in enumerate(ids)]
+    plain = to.Learner(partial(Encoder, True), steps=3, lr=0.1, device="cpu")
+    merging = plain.replace(method=to.RegMean())
+    nested, padded = (train(merging.replace(model=partial(Encoder, n)), tasks).model for n in (True, False))
+    torch.testing.assert_close(nested.state_dict(), padded.state_dict(), atol=1e-4, rtol=1e-3)
+    first, second = (train(plain, tasks[:n]).model.embed[1].weight for n in (1, 2))
+    torch.testing.assert_close(nested.embed[1].weight, (first + second) / 2)
+
+
+def test_the_body_trains_as_it_would_alone_when_the_head_widens():
+    old, new = blobs([(0, 1), (2, 3)], noise=0.3)
+    model = nn.Sequential(nn.Linear(12, 8), nn.Tanh(), nn.Linear(8, 2))
+
+    def last_body(method):
+        learner = to.Learner(model, steps=10, lr=0.1, method=method, device="cpu")
+        return train(learner, [new], start=train(learner, [old])).model[0].weight
+
+    torch.testing.assert_close(last_body(to.AnalyticHead(to.RegMean())), last_body(to.RegMean()))
