@@ -373,3 +373,23 @@ def test_the_body_trains_as_it_would_alone_when_the_head_widens():
         return train(learner, [new], start=train(learner, [old])).model[0].weight
 
     torch.testing.assert_close(last_body(to.AnalyticHead(to.RegMean())), last_body(to.RegMean()))
+
+
+@pytest.mark.parametrize("fast", [True, False])
+def test_the_steps_leave_the_model_in_evaluation_mode(fast):
+    def rereading(stage):
+        stage.fit()
+        stage.loss(*stage.sample(50))  # which must not move BatchNorm's statistics
+
+    tasks = to.grating_tasks(2, n_train=100, n_val=50)
+    learner = to.Learner(to.relu_net, steps=3, fast=fast, device="cpu")
+    with_method, plain = (train(learner.replace(method=m), tasks).model for m in (rereading, None))
+    assert with_method[1].running_mean.equal(plain[1].running_mean)
+
+
+def test_an_audit_says_that_a_solved_head_ends_alike_in_every_order():
+    tasks = to.grating_tasks(3, n_train=200, n_val=200)
+    learner = to.Learner(partial(to.relu_net, width=16), method=to.AnalyticHead())
+    audit = partial(to.audit, learner, tasks, n_seeds=3, n_jobs=1, progress=False)
+    assert "every order ends at the same average accuracy" in audit().verdict
+    assert "Order matters" not in audit(metric="average_accuracy").verdict

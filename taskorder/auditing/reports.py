@@ -318,6 +318,7 @@ def _sentences(audit: Audit) -> Iterator[str]:
         yield wording.effect_of_order(design, audit.variance.iloc[0], form, audit.best_lead, audit.more_runs)
     else:
         yield wording.description(design, audit.metric, form)
+    yield from wording.on_same_ending(audit._finished, audit.metric)
     if len(audit.failures):
         yield wording.where_it_failed(audit.runs, audit.failures)
         yield "The numbers are of the runs that finished, and orders that fail rank last."

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['Pictures', 'p_text', 'interval_text', 'in_words', 'capitalised', 'label_of', 'effect_of_order', 'description',
-           'on_positions', 'on_your_order', 'failures_of', 'where_it_failed', 'on_leads', 'design_in_words',
-           'analysis_in_words', 'comparisons_in_words', 'latex_table', 'percent', 'shown', 'Report']
+           'on_positions', 'on_same_ending', 'on_your_order', 'failures_of', 'where_it_failed', 'on_leads',
+           'design_in_words', 'analysis_in_words', 'comparisons_in_words', 'latex_table', 'percent', 'shown', 'Report']
 
 # %% ../../nbs/auditing/wording.ipynb #ba06bad9
 import json
@@ -135,6 +135,15 @@ def on_positions(design: Design, tests: pd.DataFrame) -> Iterator[str]:
         yield f"The {place} {explains}, and {task!r} did best there."
     if len(design.orders) > 1 and min(map(len, design.orders)) > 1 and not are_permutations(design.orders):
         yield "The orders don't hold the same tasks, as when classes are permuted, so they also regroup the tasks."
+
+
+def on_same_ending(runs: pd.DataFrame, metric: str) -> Iterator[str]:
+    "As under a solved head, where an order changes only how well a task is known on the way."
+    average = runs_scale(runs).average
+    if metric == "forgetting" and {average, "seed"} <= set(runs) and runs["seed"].duplicated().any():
+        by_seed = runs.groupby("seed")[average]
+        if (by_seed.max() - by_seed.min()).max() < 1e-9:
+            yield f"With each seed, though, every order ends at the same {in_words(average)}."
 
 
 def on_your_order(standing: pd.DataFrame, metric: str, form: str) -> str:

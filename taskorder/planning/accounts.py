@@ -66,7 +66,7 @@ def _called(entrant: Entrant) -> str:
 def about_methods(winner: Entrant, others: Sequence[Entrant]) -> Iterator[str]:
     goal = winner.search.space.goal
     if any(each.depth for each in others):
-        score = goal.shown(winner.search.winner.value)
+        score = goal.shown(winner.search.winner.value) + 0.0
         yield f"{_called(winner)} won, with a held-out {_objective(goal)} of {score:.3g}."
     for each in others:
         if each.search.finished:
@@ -125,7 +125,7 @@ def about_losses(run: Run, final: pd.Series, earlier: Iterable[str]) -> Iterator
     if sign * (peak - end) > max(0.05 * abs(peak), np.fmin(gain / 2, stake / 4)):
         yield (
             f"The earlier tasks were largely lost: their {run.metric} went from {peak:.3g} to {end:.3g}. "
-            "Try other methods, a larger budget, or keep_examples=20."
+            "Try other methods, a larger budget, or keeping more examples (keep_examples=)."
         )
 
 

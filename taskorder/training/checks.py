@@ -28,6 +28,7 @@ from ..data.batches import Pair, has_rows, input_shape, input_tensors, map_pair,
 from ..data.examples import Examples
 from ..data.isolation import isolated
 from ..stage import Misfit
+from .fast_paths import can_fuse, has_twin, may_train_twin
 from .language import IGNORED, Language, Tokens, are_own_tokens, token_ids
 from .leaks import mentions
 from .learner import Learner
@@ -387,5 +388,11 @@ def traits(learner: Learner, data: TaskData, state: State, is_strict: bool) -> I
         may_thaw = list(frozen_statistics(state.model)) and mentions(learner.method, "model")
         if may_thaw or mentions(learner.method, "requires_grad", "requires_grad_"):
             yield "frozen statistics held"
+    if mentions(learner.method, "fit") and mentions(learner.method, "model", "loss"):
+        first = data.examples(data.names[0], "train", state.model)
+        if can_fuse(learner, state.model) or (
+            may_train_twin(learner) and has_twin(learner, state.model, first)
+        ):
+            yield "evaluating after its steps"
     if data.device.type == "cuda" and not is_strict and _attends(data, state):
         yield "plain attention"

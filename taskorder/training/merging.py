@@ -116,7 +116,6 @@ def _statistics(stage: Stage, layers: dict[str, Any], most: int | None, ridge: f
     called: list[tuple[str, tuple[Tensor, ...]]] = []
     sums: dict[str, Any] = defaultdict(int)
     counts: Counter[str] = Counter()
-    stage.model.eval()  # which the fast paths don't do after their steps
     with ExitStack() as hooks:
         for name, layer in layers.items():
             hooks.enter_context(layer.register_forward_pre_hook(lambda _, x, n=name: called.append((n, x))))

@@ -165,6 +165,7 @@ def _by_method(learner: Learner, state: State, examples: Examples, task: str, se
         hooks.close()  # these steps set the modes themselves, and hooks would rule out the fast paths
         plan = batches(learner, len(examples), rng)
         gradients.append(take_steps(learner, state, examples, plan, task, objective))
+        state.model.eval()  # which the fast paths never touch
         modules.hold_frozen(state.model, hooks)
 
     state.training_mode(state.model)
