@@ -178,6 +178,8 @@ def scale_of(learner: Learner) -> Scale:
     name = metric.name if metric else problem.metric
     if not isinstance(name, str) or not name.strip() or name in _RESERVED:
         raise ValueError(f"A metric can't be named {name!r}. Give it a name such as 'mae'.")
+    if metric and metric.generate and not isinstance(problem, Language):
+        raise ValueError(f"The metric {name!r} asks for generate, which needs problem='language'.")
     also_accuracy = learner.problem == "classification" and is_torchmetric(learner.metric)
     return Scale(name, bool((metric or problem).higher_is_better), also_accuracy)
 

@@ -6,9 +6,9 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -136,6 +136,10 @@ class Metric:
         function: `function(outputs, targets)`, which returns a number, or a torchmetrics metric.
         higher_is_better: The score's direction.
         averaged: Whether `function` is a mean over examples (or over tokens), and so can be taken a batch at a time.
+        generate: True, or a dictionary of options for `model.generate`, to score what a language model writes.
+            `function` is then given the generated answers and the wanted ones. If it returns a dictionary,
+            the score is the entry called `name`.
+        tokenizer: With `generate`, it decodes the answers into two lists of texts. Without one they are token ids.
 
     Example:
         >>> to.Metric("mae", lambda outputs, targets: (outputs - targets).abs().mean(), False).name
@@ -143,16 +147,27 @@ class Metric:
     """
 
     name: str
-    function: Callable[[Tensor, Tensor], Any]
+    function: Callable[[Any, Any], Any]
     higher_is_better: bool = True
     _: KW_ONLY
     averaged: bool = False
+    generate: bool | Mapping[str, Any] = field(default=False, hash=False)
+    tokenizer: Any = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if not callable(self.function) or isinstance(self.function, type):
             raise TypeError(f"A Metric needs a name and then a function, not {self.function!r}.")
         if not isinstance(self.higher_is_better, bool):
             raise TypeError(f"higher_is_better must be True or False, not {self.higher_is_better!r}.")
+        if not isinstance(self.generate, bool | Mapping):
+            raise TypeError(f"generate must be True or a dictionary of options, not {self.generate!r}.")
+        if isinstance(self.generate, Mapping):
+            object.__setattr__(self, "generate", deepcopy(dict(self.generate)) or True)
+        if self.tokenizer is not None and not (self.generate and hasattr(self.tokenizer, "decode")):
+            raise TypeError("tokenizer= goes with generate=True, and must have a method decode.")
+        needs_text = type(self.function).__module__.startswith("torchmetrics.text")
+        if self.generate and needs_text and self.tokenizer is None:
+            raise TypeError(f"{type(self.function).__name__} compares texts. Give the Metric a tokenizer=.")
 
 # %% ../../nbs/training/problems.ipynb #52e4e06d
 def stray_label(labels: Tensor, n_logits: int) -> str | None:

@@ -26,12 +26,13 @@ from ..data.tasks import Task
 from ..stage import Stage
 from . import checks, modules
 from .fast_paths import can_fuse, fused_logits, suits_channels_last
+from .generation import generated_score
 from .language import Tokens
 from .leaks import model_code, without_leaks
 from .learner import Learner, batches, example_count, highest_rate, scale_of, step_count
 from .loop import Objective, diverged, take_steps, working_copy
 from .placement import TaskData, layout_for, match_classes, settle_layout, settle_randomness
-from .problems import Classification, Multilabel, Problem, Regression
+from .problems import Classification, Metric, Multilabel, Problem, Regression
 from .scoring import chunk_size, mixes_examples, score, scored_batches
 from .state import Criterion, State, head_name, head_of, new_head, own_copy
 
@@ -230,8 +231,11 @@ def _scores(trainer: _Setup, state: State, seed: int, rows: Mapping[str, Any]) -
                 by_length = texts.batches_for(predict) if texts else None
         runs_user_code = not is_fused or learner.metric or examples.tensors is None
         with trainer.isolated(seed, "evaluate", task) if runs_user_code else nullcontext():
-            chunks = by_length or scored_batches(examples, size, wanted)
-            value = score(learner, problem, predict, chunks, examples.where)
+            if isinstance(learner.metric, Metric) and learner.metric.generate:
+                value = generated_score(learner, problem, model, examples, wanted)
+            else:
+                chunks = by_length or scored_batches(examples, size, wanted)
+                value = score(learner, problem, predict, chunks, examples.where)
         if math.isnan(value) and state.trained:
             raise _divergence(trainer, state.trained[-1])
         if math.isnan(value):
