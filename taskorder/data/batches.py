@@ -98,7 +98,9 @@ def as_tensor(values: Any, where: str) -> Tensor:
 def as_inputs(values: Any, where: str) -> Inputs:
     "Convert `values` to a tensor, or to a dictionary of tensors."
     if isinstance(values, Mapping):
-        return {key: as_tensor(value, where) for key, value in values.items()}
+        # sentence-transformers adds modality="text" to a batch, and assumes it where it is missing.
+        kept = [key for key in values if key != "modality" or str(values[key]) != "text"]
+        return {key: as_tensor(values[key], where) for key in kept}
     return as_tensor(values, where)
 
 # %% ../../nbs/data/batches.ipynb #bec4e825

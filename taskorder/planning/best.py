@@ -91,6 +91,10 @@ class Best(FinalModel):
         "The best order that was tried."
         return self.run.order
 
+    @property
+    def _processor(self) -> Any:
+        return self.run._processor
+
     def compare(self, joint: Joint | None = None) -> pd.DataFrame:
         """Set the final validation scores of the best order, the average and joint training side by side.
 

@@ -9,6 +9,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,7 +17,7 @@ import pandas as pd
 from torch import Tensor, nn
 
 from .. import metrics
-from ..base.arguments import one_of
+from ..base.arguments import listing, one_of
 from ..base.display import Scale, arrows, decimals_for, html_card, progress_bar
 from ..base.labels import write
 from ..base.tables import accuracy_table
@@ -26,6 +27,7 @@ from ..data.isolation import derive_rng
 from ..data.tasks import Task, checked_order
 from ..plots import add_perplexity_axis, plot_accuracy
 from .checks import refuse_own_training
+from .export import export_model, processor_in
 from .language import Language
 from .learner import Learner, batches, highest_rate
 from .loop import autograd_fit
@@ -92,6 +94,7 @@ class HasModel:
     model: nn.Module
     seed: int
     _state: State
+    _processor: Any = None  # the tokenizer that the learner's collate holds
 
     def _tasks(self) -> tuple[str, ...]:
         return self._state.trained
@@ -100,6 +103,29 @@ class HasModel:
     def classes(self) -> Any:
         "The class names by output, or a dictionary of them by task if each has its head. None if they have no names."
         return self._state.classes
+
+    def export(self, folder: str | os.PathLike, task: str | None = None, *, processor: Any = None) -> Path:
+        """Write the model in its own library's format, with its class names, to be loaded without `taskorder`.
+
+        That is a transformers folder, a peft adapter, a sentence-transformers model, or else a state dictionary
+        in `model.safetensors`. The names are also in `classes.json`.
+
+        Args:
+            folder: Where to write. An earlier export there is replaced, and all other files are kept.
+            task: The task whose head to write. It is needed only with one head a task.
+            processor: A transformers model's tokenizer or processor. By default it is the one that the learner's
+                `collate` holds, or else the one that came with the model.
+
+        Returns:
+            The folder.
+        """
+        heads = self._state.heads
+        if task is None and len(heads) > 1:
+            raise ValueError(f"Each task has its own head. Give export the task, one of {listing(heads)}.")
+        task = self._state.trained[-1] if task is None else task
+        model = self.model_for(task)
+        names = self.classes.get(task) if isinstance(self.classes, dict) else self.classes
+        return export_model(model, self._state, names, processor or self._processor, folder)
 
     def model_for(self, task: str) -> nn.Module:
         """Give the final model with one task's head.
@@ -213,6 +239,7 @@ class Run(_Scores):
     model: nn.Module
     examples: pd.DataFrame
     _state: State
+    _processor: Any = None
 
     def __repr__(self) -> str:
         scores = f"average_{self.metric}={self.average:.3f}, forgetting={self.forgetting:.3f}"
@@ -256,7 +283,9 @@ def finished_run(
     examples = pd.DataFrame({role: trainer.data.sizes(role) for role in ("train", "val")}, index=list(order))
     scores = trainer.scale.mark(accuracy_table(order, stages[1:]))
     own_constants(state.model)
-    return Run(order, seed, scores, initial, state.model, examples, state)
+    return Run(
+        order, seed, scores, initial, state.model, examples, state, processor_in(trainer.learner.collate)
+    )
 
 # %% ../../nbs/training/run.ipynb #be0ac1a6
 @dataclass(frozen=True)
@@ -332,6 +361,8 @@ class Joint(FinalModel):
         seed: The run's seed.
     """
 
+    _processor: Any = None
+
     def __repr__(self) -> str:
         return f"Joint(average_{self.metric}={self.average:.3f})"
 
@@ -361,4 +392,4 @@ def train_jointly(learner: Learner, tasks: Iterable[Task], *, seed: int = 0, pro
     state = trainer.start(seed)
     _fit_jointly(trainer, state, seed, progress)
     final = pd.Series(trainer.evaluate(state, seed), name=trainer.scale.name)
-    return Joint(trainer.scale.mark(final), state.model, seed, state)
+    return Joint(trainer.scale.mark(final), state.model, seed, state, processor_in(learner.collate))
