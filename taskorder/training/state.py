@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Head', 'own_copy', 'models_loss', 'autocast', 'Criterion', 'parts_of', 'head_name', 'head_of', 'new_head', 'put_head',
-           'State', 'mixed_loss']
+           'note_width', 'State', 'mixed_loss']
 
 # %% ../../nbs/training/state.ipynb #678243d0
 from collections.abc import Callable, Mapping
@@ -21,6 +21,7 @@ from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
 
 from ..data.batches import Inputs, Pair, input_shape, input_tensors, joined, rows_of
+from ..data.classes import Outputs, shown_names
 from . import modules
 from .language import IGNORED, Tokens
 from .learner import PROBLEMS, Learner, metric_of, problem_of
@@ -175,6 +176,20 @@ def put_head(layer: Any, head: Head) -> None:
             setattr(layer, name, nn.Parameter(torch.empty_like(head[name]), parameter.requires_grad))
     layer.load_state_dict(head)
 
+# %% ../../nbs/training/state.ipynb #7dcd4e4f
+def note_width(model: nn.Module, old: int, new: int, outputs: Outputs) -> None:
+    "Tell the model that its head has `new` outputs in place of `old`."
+    names = dict(enumerate(shown_names(outputs)))
+    for module in model.modules():
+        attributes = vars(module)
+        attributes.update(
+            {name: new for name in ("num_labels", "num_classes") if attributes.get(name) == old}
+        )
+        config: Any = attributes.get("config")
+        if len(before := getattr(config, "id2label", None) or {}) == old:
+            config.id2label = {n: names.get(n) or before.get(n, f"LABEL_{n}") for n in range(new)}
+            config.label2id = {name: n for n, name in config.id2label.items()}
+
 # %% ../../nbs/training/state.ipynb #8e2cb000
 @dataclass
 class State:
@@ -192,8 +207,26 @@ class State:
     constants: modules.Constants = field(default_factory=dict)  # as they were at the start
     averaged: int = 1  # the number of models that this one is the mean of
     cautions: tuple[str, ...] = ()  # to be warned of, wherever the run ends up
-    earlier: tuple[str, ...] = ()  # the tasks that were trained before this run's start
-    classes: Any = None  # their names by output, in a dictionary by task if each has its head
+    earlier: tuple[
+        str, ...
+    ] = ()  # the tasks of this run's start; "" stands for those that a file doesn't name
+    seed: int = 0  # that the untrained model was built from
+    blank_head: Head = field(default_factory=dict)  # the untrained model's
+    outputs: dict[str, Outputs] = field(
+        default_factory=dict
+    )  # of each task's head, or under "" of a shared one
+    kept_rows: dict[str, str] = field(default_factory=dict)  # a digest of each task that `memory` has rows of
+    outline: dict[tuple[str, str], str] = field(default_factory=dict)  # of the untrained state's attributes
+
+    @property
+    def taught(self) -> tuple[str, ...]:
+        "Every task that the model was ever trained on."
+        return tuple(dict.fromkeys([*self.earlier, *self.trained]))
+
+    @property
+    def classes(self) -> Any:
+        heads = {task: shown_names(outputs) for task, outputs in self.outputs.items()}
+        return heads.get("", heads) or None
 
     def copy(self) -> "State":
         # What a method remembers of the model must point at the copy.
@@ -201,7 +234,9 @@ class State:
         old, new = ([*each.modules(), *each.parameters()] for each in models)
         copies: dict[int, Any] = dict(zip(map(id, old), new, strict=True))
         # A head is replaced and never changed in place, so it needs no copy either.
-        copies |= {id(each): each for each in [self.constants, *self.heads.values()]}
+        copies |= {
+            id(each): each for each in [self.constants, self.outline, self.blank_head, *self.heads.values()]
+        }
         return State(**deepcopy(vars(self), copies))
 
     def __getstate__(self) -> tuple[Any, ...]:
