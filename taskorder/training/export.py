@@ -128,7 +128,8 @@ def _write_processor(model: Any, processor: Any, folder: Path) -> None:
 def _without_adapters(module: Any, merge: bool) -> Any:
     "The module with peft's layers taken out, in place. Layers that peft trains whole stay as they were trained."
     if hasattr(type(module), "unload_and_optionally_merge_module"):
-        return module.unload_and_optionally_merge_module(merge=merge, safe_merge=False, adapter_names=None)
+        as_trained = merge or _is_a(module, "peft.utils.other", "ModulesToSaveWrapper")
+        return module.unload_and_optionally_merge_module(as_trained, safe_merge=False, adapter_names=None)
     if _is_a(module, "peft.tuners.tuners_utils", "BaseTunerLayer"):
         base = module.get_base_layer()
         if merge:
