@@ -63,7 +63,7 @@ error-rates: $(INSTALLED)
 # The guides that train on real data. They run in their own folder, so the data's path is made absolute.
 guides: $(INSTALLED)
 	@test -d "$(TASKORDER_DATA)" || { echo "Set TASKORDER_DATA to the folder of data that the guides describe."; exit 1; }
-	for guide in $(or $(ONLY),regression lora language_model fine_tuning); do \
+	for guide in $(or $(ONLY),regression lora language_model fine_tuning next_month); do \
 		TASKORDER_DATA="$$(cd "$(TASKORDER_DATA)" && pwd)" TASKORDER_GUIDES=1 TQDM_DISABLE=1 \
 		$(BIN)/nbdev-test nbs/guides/$$guide.ipynb --save --cell-timeout 1800 || exit 1; \
 	done

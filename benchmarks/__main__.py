@@ -10,7 +10,21 @@ from joblib import cpu_count
 
 from taskorder.training.fast_paths import blas_kernels
 
-from . import all_intents, frozen, images, lora, paths, planning, resnet, shares, step, study, widgets, workers
+from . import (
+    all_intents,
+    frozen,
+    images,
+    lora,
+    months,
+    paths,
+    planning,
+    resnet,
+    shares,
+    step,
+    study,
+    widgets,
+    workers,
+)
 
 BENCHMARKS = {
     "step": step.relu_net_step,
@@ -29,6 +43,7 @@ BENCHMARKS = {
     "paths": paths.solve_times,
     "planning": planning.wall_times,
     "widgets": widgets.redraw_times,
+    "months": months.first_and_tenth,
     "all-intents": all_intents.fine_tuning,
 }
 RESULTS = Path(__file__).parents[1] / "nbs/results/benchmarks"

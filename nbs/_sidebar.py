@@ -8,7 +8,7 @@ NBS = Path(__file__).parent
 
 # The guides in reading order. Three are chapters that every user needs, and a new guide follows them all.
 GUIDES = (
-    "guides/widgets guides/lora guides/language_model guides/fine_tuning guides/image_folders guides/regression "
+    "guides/widgets guides/next_month guides/scenarios guides/lora guides/language_model guides/fine_tuning guides/image_folders guides/regression "
     "training/saving training/starts cli/main guides/own_trainer guides/avalanche_to_paper guides/audit_methods guides/many_runs "
     "guides/best_leaderboard guides/leaderboard guides/ablations guides/error_rates guides/benchmarks"
 )

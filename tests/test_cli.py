@@ -1,10 +1,12 @@
 import json
 import shlex
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 from PIL import Image
+from tiny import learner_for, tasks_for
 
 import taskorder as to
 from taskorder.cli.main import main
@@ -190,3 +192,66 @@ def test_a_wrong_name_file_or_choice_gives_one_line(run, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["reproduce", "mnist", "--preset", "fast"])
     assert capsys.readouterr().err.count("\n") == 1
+
+
+@pytest.fixture
+def months(tmp_path):
+    """Two months of images, each with one task of two new classes. A class is a bright row."""
+    rng = np.random.default_rng(0)
+    for row, path in enumerate(["may/pets/dog", "may/pets/cat", "june/trees/oak", "june/trees/ash"]):
+        (tmp_path / path).mkdir(parents=True)
+        for number in range(20):
+            pixels = rng.integers(0, 100, (4, 4), dtype=np.uint8)
+            pixels[row] += 150
+            Image.fromarray(pixels).save(tmp_path / path / f"{number}.png")
+
+
+def test_train_goes_on_from_a_file_as_the_python_calls_do(run, months, tmp_path):
+    common = "--no-relabel --steps 5 --jobs 1 --memory --out model.safetensors"
+    run(f"train may --method analytic-head {common}")
+    result = run(f"train june --start model.safetensors --watch may --method analytic-head {common} --json")
+
+    learner = to.Learner(partial(to.relu_net, 2, n_inputs=16), steps=5)
+    may, june = (to.load_tasks(tmp_path / month, relabel=False) for month in ("may", "june"))
+    first = to.train_best(learner, may, methods=[to.AnalyticHead()], n_jobs=1)
+    best = to.train_best(learner, june, methods=[to.AnalyticHead()], start=first, watch=may, n_jobs=1)
+    assert result["classes"] == ["cat", "dog", "ash", "oak"]
+    assert result["final"] == best.final.to_dict() and result["average"] > 0.8
+    assert result["watched"]["pets"]["start"] == first.final["pets"]
+    assert to.load_model(learner, "model.safetensors")[-1].weight.equal(best.model[-1].weight.cpu())
+
+
+def test_without_the_old_tasks_train_keeps_the_starts_method_and_gives_no_average(run, months):
+    common = "--no-relabel --steps 5 --jobs 1"
+    run(f"train may --method analytic-head {common} --memory --out may.safetensors")
+    result = run(f"train june --start may.safetensors {common} --json")
+    assert result["average"] is None and "AnalyticHead" in result["tried"][0]["method"]
+
+
+def test_a_refused_train_leaves_the_files_as_they_were(run, months, tmp_path):
+    common = "--no-relabel --steps 5 --jobs 1 --method regmean"
+    run(f"train may {common} --memory --out full.safetensors")
+    run(f"train may {common} --out bare.safetensors")
+    (tmp_path / "cut.safetensors").write_bytes((tmp_path / "full.safetensors").read_bytes()[:-9])
+    before = {file: file.read_bytes() for file in tmp_path.glob("*.safetensors")}
+    for flags, cause in [
+        ("--start full.safetensors --out full.safetensors", "lose its memory"),
+        ("--start bare.safetensors --out bare.safetensors", "--afresh"),
+        ("--start cut.safetensors --out full.safetensors", "cut.safetensors"),
+        ("--start full.safetensors --watch april", "april"),
+        ("--memory", "without --out"),
+        ("--afresh", "without --start"),
+        ("--method replay", "--keep-examples"),
+    ]:
+        assert cause in run(f"train june {common} {flags}")
+    assert {file: file.read_bytes() for file in tmp_path.glob("*.safetensors")} == before
+    assert "Watched" in run(f"train june {common} --start bare.safetensors --afresh --watch may")
+
+
+def test_train_takes_tasks_and_a_learner_from_a_module(run, tmp_path):
+    lines = ["from tiny import *", "learner = learner_for('regression')", "tasks = tasks_for('regression')"]
+    (tmp_path / "numbers_job.py").write_text("\n".join(lines))
+    command = "train numbers_job:tasks --model numbers_job:learner --method plain --jobs 1"
+    best = to.train_best(learner_for("regression"), tasks_for("regression"), methods=[None], n_jobs=1)
+    assert run(f"{command} --json")["final"] == best.final.to_dict()
+    assert "--lr has no effect" in run(f"{command} --lr 1")

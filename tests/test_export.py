@@ -74,7 +74,9 @@ def classifiers(hf, base):
     run = to.train(short(built(hf, BERT, num_labels=1), collate=padding), named(hf, {"pets": every[:2]}))
     yield "one logit", run, None, ["by_pipeline"], by_name(["dog"], outputs(hf, run.model).sigmoid())
 
-    run = to.train(short(built(hf, BERT, num_labels=1), collate=padding, problem="regression"), texts(hf, "numbers"))
+    run = to.train(
+        short(built(hf, BERT, num_labels=1), collate=padding, problem="regression"), texts(hf, "numbers")
+    )
     yield "regression", run, None, ["by_pipeline"], by_name(["LABEL_0"], outputs(hf, run.model))
 
     half = built(hf, BERT).bfloat16()
@@ -93,7 +95,9 @@ def adapters(hf, base):
 
     padding = hf.DataCollatorWithPadding(tokenizer(hf))
     load = hf.AutoModelForSequenceClassification.from_pretrained
-    learner = short(with_lora(load(base), "SEQ_CLS"), collate=padding, head="per-task", resize_heads=True, lr=0.5)
+    learner = short(
+        with_lora(load(base), "SEQ_CLS"), collate=padding, head="per-task", resize_heads=True, lr=0.5
+    )
     run = to.train(learner, named(hf, relabel=True))
     wanted = outputs(hf, run.model_for("pets"))
     yield "adapter by pipeline", run, "pets", ["by_pipeline"], by_name(["cat", "dog"], wanted.softmax(1))
@@ -113,14 +117,24 @@ def adapters(hf, base):
     inside.add_adapter(peft.LoraConfig(r=2))
     inside.classifier.requires_grad_(True)
     merged = {"unfrozen": unfrozen, "inside": inside}
-    merged["PiSSA"] = peft.get_peft_model(load(base), peft.LoraConfig(task_type="SEQ_CLS", r=2, init_lora_weights="pissa"))
+    merged["PiSSA"] = peft.get_peft_model(
+        load(base), peft.LoraConfig(task_type="SEQ_CLS", r=2, init_lora_weights="pissa")
+    )
     for name, model in merged.items():
         run = to.train(learner.replace(model=model), texts(hf, "classes"))
         yield name, run, None, ["by_class", BERT], outputs(hf, run.model)
 
-    model = peft.get_peft_model(built(hf, BERT), peft.LoraConfig(task_type="SEQ_CLS", r=2), adapter_name="mine")
+    model = peft.get_peft_model(
+        built(hf, BERT), peft.LoraConfig(task_type="SEQ_CLS", r=2), adapter_name="mine"
+    )
     run = to.train(learner.replace(model=model), texts(hf, "classes"))
-    yield "no checkpoint", run, None, ["by_class", "AutoPeftModelForSequenceClassification"], outputs(hf, run.model)
+    yield (
+        "no checkpoint",
+        run,
+        None,
+        ["by_class", "AutoPeftModelForSequenceClassification"],
+        outputs(hf, run.model),
+    )
 
 
 def an_average(learner, tasks):
@@ -139,9 +153,15 @@ def language_models(hf, base):
 
     built(hf, "GPT2LMHeadModel").save_pretrained(base)
     load = hf.AutoModelForCausalLM.from_pretrained
-    on_tied = peft.get_peft_model(load(base), peft.LoraConfig(task_type="CAUSAL_LM", r=2, target_modules=["lm_head"]))
+    on_tied = peft.get_peft_model(
+        load(base), peft.LoraConfig(task_type="CAUSAL_LM", r=2, target_modules=["lm_head"])
+    )
     on_tied.transformer.ln_f.requires_grad_(True)
-    models = {"tied": load(base), "adapter alone": with_lora(load(base), "CAUSAL_LM"), "merged into tied": on_tied}
+    models = {
+        "tied": load(base),
+        "adapter alone": with_lora(load(base), "CAUSAL_LM"),
+        "merged into tied": on_tied,
+    }
     for name, model in models.items():
         learner = short(model, problem="language", collate=hf.DataCollatorWithPadding(tokenizer(hf)), lr=0.5)
         run = to.train(learner, texts(hf, "causal"))
@@ -165,7 +185,9 @@ def test_exports_load_without_taskorder_and_give_the_runs_outputs(hf, base, tmp_
     for name, result, task, (loader, *arguments), wanted[name] in cases:
         jobs[name] = [loader, str(result.export(tmp_path / name, task)), TEXTS, *arguments]
     command = [sys.executable, Path(__file__).with_name("load_exports.py")]
-    printed = subprocess.run(command, input=json.dumps(jobs), capture_output=True, text=True, check=True).stdout
+    printed = subprocess.run(
+        command, input=json.dumps(jobs), capture_output=True, text=True, check=True
+    ).stdout
     loaded = json.loads(printed.splitlines()[-1])
     assert {name: error for name, error in loaded.items() if isinstance(error, str)} == {}
     for name, values in wanted.items():
@@ -177,11 +199,15 @@ def test_exports_load_without_taskorder_and_give_the_runs_outputs(hf, base, tmp_
     assert not (tmp_path / "unfrozen/adapter_config.json").exists()
 
 
-def test_a_classifier_around_a_sentence_transformer_trains_and_exports_as_a_state_dictionary(hf, base, tmp_path):
+def test_a_classifier_around_a_sentence_transformer_trains_and_exports_as_a_state_dictionary(
+    hf, base, tmp_path
+):
     class Classifier(nn.Module):
         def __init__(self):
             super().__init__()
-            self.encoder = pytest.importorskip("sentence_transformers").SentenceTransformer(str(base), device="cpu")
+            self.encoder = pytest.importorskip("sentence_transformers").SentenceTransformer(
+                str(base), device="cpu"
+            )
             self.head = nn.Linear(8, 5)
 
         def forward(self, **features):
@@ -193,7 +219,9 @@ def test_a_classifier_around_a_sentence_transformer_trains_and_exports_as_a_stat
     run = to.train(short(model, collate=collate), tasks)
     model.load_state_dict(load_file(run.export(tmp_path) / "model.safetensors"))
     features, labels = collate([tasks[0].val[row] for row in range(tasks[0].n_val)])
-    assert (model(**features).argmax(1) == torch.tensor(labels)).double().mean() == run.scores["pets"].iloc[-1]
+    assert (model(**features).argmax(1) == torch.tensor(labels)).double().mean() == run.scores["pets"].iloc[
+        -1
+    ]
 
 
 def test_tied_weights_load_strictly(tmp_path):
@@ -233,7 +261,9 @@ def files(folder):
 def test_an_export_replaces_the_last_one_and_keeps_the_users_files(hf, base, tmp_path):
     (tmp_path / "README.md").write_text("mine")
     model = with_lora(getattr(hf, BERT).from_pretrained(base), "SEQ_CLS")
-    to.train(short(model, collate=hf.DataCollatorWithPadding(tokenizer(hf))), texts(hf, "classes")).export(tmp_path)
+    to.train(short(model, collate=hf.DataCollatorWithPadding(tokenizer(hf))), texts(hf, "classes")).export(
+        tmp_path
+    )
     assert "adapter_config.json" in files(tmp_path)
     to.train(learner_for(), tasks_for()).export(tmp_path)
     assert sorted(files(tmp_path)) == [".taskorder-export.json", "README.md", "model.safetensors"]

@@ -17,11 +17,16 @@ def examples(hf):
 
 
 def joined(row):
-    return {"input_ids": row["input_ids"] + row["labels"], "labels": [-100] * len(row["input_ids"]) + row["labels"]}
+    return {
+        "input_ids": row["input_ids"] + row["labels"],
+        "labels": [-100] * len(row["input_ids"]) + row["labels"],
+    }
 
 
 def run_with(hf, model, metric, rows, side="right", **settings):
-    collate = hf.DataCollatorForSeq2Seq(tokenizer(hf, side), model if model.config.is_encoder_decoder else None)
+    collate = hf.DataCollatorForSeq2Seq(
+        tokenizer(hf, side), model if model.config.is_encoder_decoder else None
+    )
     learner = short(model, problem="language", metric=metric, collate=collate, batch_size=4, **settings)
     return to.train(learner, [to.Task("a", rows, rows)])
 
@@ -31,7 +36,9 @@ def plain_texts(hf, model, rows, **options):
     written = []
     for row in rows:
         ids = torch.tensor([row["input_ids"]])
-        new = model.generate(input_ids=ids, **options)[0, 1 if model.config.is_encoder_decoder else ids.shape[1] :]
+        new = model.generate(input_ids=ids, **options)[
+            0, 1 if model.config.is_encoder_decoder else ids.shape[1] :
+        ]
         written.append(new.tolist())
     both = written, [row["labels"] for row in rows]
     return [tokenizer(hf).batch_decode(each, skip_special_tokens=True) for each in both]

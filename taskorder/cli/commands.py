@@ -7,6 +7,7 @@ __all__ = ['Output', 'run_path', 'run_metrics', 'run_order', 'run_train', 'run_a
 
 # %% ../../nbs/cli/commands.ipynb #8cfa977b
 import importlib
+import os
 import shlex
 import sys
 import warnings
@@ -26,7 +27,9 @@ from ..base.tables import accuracy_table, scale_named, score_name
 Output = tuple[str, dict[str, Any]]
 
 # %% ../../nbs/cli/commands.ipynb #0ea67142
-_TRAINING_FLAGS = "tasks classes_per_task size model head steps epochs batch_size lr optimizer"
+_DATA_FLAGS = "tasks classes_per_task size no_relabel"
+_LEARNER_FLAGS = "head resize_heads steps epochs batch_size lr"
+_TRAINING_FLAGS = f"{_DATA_FLAGS} model {_LEARNER_FLAGS} optimizer"
 _TRAINER_FLAGS = "command code_version timeout regroup"
 
 
@@ -111,44 +114,69 @@ def run_metrics(options: Namespace) -> Output:
 _MOST_INPUTS = 1_000_000  # at which one copy of the default model takes a gigabyte
 
 
-def _default_model(tasks: list[Any]) -> Any:
+def _default_model(tasks: list[Any], no_relabel: bool) -> Any:
     from taskorder.data.examples import Examples
 
-    inputs: Any = next(Examples.read(tasks[0].train, tasks[0].name, "train").chunks(1))[0]
+    splits = [Examples.read(task.train, task.name, "train") for task in tasks]
+    inputs: Any = next(splits[0].chunks(1))[0]
     if inputs.numel() > _MOST_INPUTS:
         raise ValueError(
             f"Each example has {inputs.numel():,} values, and the default model takes at most {_MOST_INPUTS:,}. "
             "Shrink the images with --size, such as --size 64, or give your own --model."
         )
+    if no_relabel:  # never a lone logit, which later classes couldn't widen
+        highest = max(int(labels.max()) for split in splits for _, labels in split.chunks(512))
+        return partial(to.relu_net, max(highest + 1, 2), n_inputs=inputs.numel())
     n_classes = max(len(task.classes or (0, 1)) for task in tasks)
     return partial(to.relu_net, 1 if n_classes <= 2 else n_classes, n_inputs=inputs.numel())
 
 
-def _users_model(text: str) -> Any:
+def _imported(text: str, what: str) -> Any:
     module, _, name = text.partition(":")
     if not module or not name:
-        raise ValueError(f"--model must be module:factory, such as mymodels:small_cnn, not {text!r}.")
+        raise ValueError(f"{what} must be module:factory, such as mymodels:small_cnn, not {text!r}.")
     sys.path.insert(0, "")  # a console script doesn't look in the current folder
     try:
         return attrgetter(name)(importlib.import_module(module.removesuffix(".py").replace("/", ".")))
     except Exception as error:
-        raise ValueError(f"Can't load --model {text}: {error}.") from error
+        raise ValueError(f"Can't load {what} {text}: {error}.") from error
 
-# %% ../../nbs/cli/commands.ipynb #a3341df0
+# %% ../../nbs/cli/commands.ipynb #c8bff1fe
+def _is_in_module(data: str) -> bool:
+    return ":" in data and not Path(data).drive and not Path(data).exists()
+
+
+def _tasks(data: str, options: Namespace) -> list[Any]:
+    from taskorder.data.splitting import known_name
+
+    settings = _pick(options, "size seed") | {"relabel": not options.no_relabel}
+    if data == "gratings":
+        _refuse(options, "no_relabel", "on gratings, which share their two classes")
+        return to.grating_tasks(options.tasks, seed=options.seed, size=options.size or 16)
+    if _is_in_module(data):
+        found = _imported(data, "DATA")
+        found = found() if callable(found) else found
+        return [found] if isinstance(found, to.Task) else list(found)
+    if not known_name(data) and Path(data).is_dir():
+        return to.load_tasks(data, **settings)
+    return to.split_tasks(data, options.tasks, classes_per_task=options.classes_per_task, **settings)
+
+
 def _learner_and_tasks(options: Namespace) -> tuple[Any, list[Any]]:
     import torch
 
-    from taskorder.data.splitting import known_name
-
-    if options.data == "gratings":
-        tasks: list[Any] = to.grating_tasks(options.tasks, seed=options.seed, size=options.size or 16)
-    elif not known_name(options.data) and Path(options.data).is_dir():
-        tasks = to.load_tasks(options.data, size=options.size, seed=options.seed)
-    else:
-        tasks = to.split_tasks(options.data, options.tasks, **_pick(options, "classes_per_task size seed"))
-    model = _default_model(tasks) if options.model is None else _users_model(options.model)
+    if _is_in_module(options.data):
+        _refuse(options, _DATA_FLAGS, "on tasks from a module")
+        if options.model is None:
+            raise ValueError("Tasks from a module need --model, which names a Learner or a model's function.")
+    tasks = _tasks(options.data, options)
+    if options.model is None:
+        model = _default_model(tasks, options.no_relabel)
+    elif isinstance(model := _imported(options.model, "--model"), to.Learner):
+        _refuse(options, f"{_LEARNER_FLAGS} optimizer", "when --model is a Learner")
+        return model, tasks
     optimizer = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}[options.optimizer]
-    return to.Learner(model, optimizer=optimizer, **_pick(options, "steps epochs batch_size lr head")), tasks
+    return to.Learner(model, optimizer=optimizer, **_pick(options, _LEARNER_FLAGS)), tasks
 
 # %% ../../nbs/cli/commands.ipynb #9c4ecaca
 def _trainer_and_tasks(options: Namespace, score: str | None) -> tuple[Any, list[Any]]:
@@ -174,6 +202,8 @@ def _file_to_save(name: str, what: str, suffixes: list[str]) -> Path:
     if file.suffix.lower() not in suffixes or not file.parent.is_dir() or file.is_dir():
         kinds = " or ".join(suffixes[:3])
         raise ValueError(f"Can't save {what} as {file}. Name a {kinds} file in a folder that exists.")
+    if not os.access(file.parent, os.W_OK):
+        raise ValueError(f"Can't save {what} as {file}. Name a folder that you may write to.")
     return file
 
 
@@ -185,7 +215,7 @@ def run_order(options: Namespace) -> Output:
         sections.append(f"Predicted:\n{_text(plan.predicted)}")
     return "\n\n".join(sections), _pick(plan, "order method cost note distances predicted")
 
-# %% ../../nbs/cli/commands.ipynb #f483663a
+# %% ../../nbs/cli/commands.ipynb #958b6b94
 def _numbers_by_task(flag: str, pairs: list[list[str]]) -> dict[str, float]:
     try:
         return {task: float(number) for task, number in pairs}
@@ -193,21 +223,71 @@ def _numbers_by_task(flag: str, pairs: list[list[str]]) -> dict[str, float]:
         raise ValueError(f"{flag} takes a task's name and then a number, but was given {pairs}.") from None
 
 
-def run_train(options: Namespace) -> Output:
-    _refuse(options, *(("out", "with --command") if options.command else ("metric", "without --command")))
-    out = options.out and _file_to_save(options.out, "the model", [".safetensors"])
-    settings = _pick(options, "budget objective watch merge first last before seed n_jobs store")
+def _methods(options: Namespace) -> Any:
+    methods = {"plain": None, "analytic-head": to.AnalyticHead(), "regmean": to.RegMean()}
+    methods |= {"regmean+head": to.AnalyticHead(to.RegMean()), "distill": to.Distill(), "ewc": to.EWC()}
+    if "replay" in options.method:
+        if options.keep_examples < 1:
+            raise ValueError("--method replay stores examples. Say how many a task with --keep-examples N.")
+        methods["replay"] = to.Replay(options.keep_examples)
+    return [methods[name] for name in dict.fromkeys(options.method)] or "auto"
+
+
+def _start(options: Namespace, out: Path | None) -> Any:
+    from taskorder.training.starts import Start
+
+    if options.start is None:
+        _refuse(options, "afresh", "without --start")
+        return None
+    start = Start.of(options.start)
+    is_replaced = out and out.exists() and out.samefile(Path(options.start).expanduser())
+    if is_replaced and start.has_memory and not options.memory:
+        raise ValueError(f"Saving over {out} would lose its memory. Add --memory, or name another --out.")
+    return to.afresh(start) if options.afresh else start
+
+
+def _watched(options: Namespace, tasks: list[Any]) -> list[Any]:
+    "The names that DATA has, and the tasks of any other DATA."
+    from taskorder.data.splitting import known_name
+
+    names = [getattr(task, "name", task) for task in tasks]
+    watched = []
+    for text in options.watch:
+        is_data = text == "gratings" or known_name(text) or _is_in_module(text) or Path(text).exists()
+        watched += _tasks(text, options) if is_data and text not in names and not options.command else [text]
+    return watched
+
+# %% ../../nbs/cli/commands.ipynb #8a661571
+def _train_best(options: Namespace, out: Path | None) -> Any:
+    settings = _pick(options, "budget objective merge first last before keep_examples seed n_jobs store")
     settings["weights"] = _numbers_by_task("--weight", options.weight)
     settings["floors"] = _numbers_by_task("--floor", options.floor)
-    best = to.train_best(*_trainer_and_tasks(options, options.metric), **settings)
+    settings["methods"] = _methods(options)
+    settings["start"] = _start(options, out)
+    learner, tasks = _trainer_and_tasks(options, options.metric)
+    return to.train_best(learner, tasks, watch=_watched(options, tasks), **settings)
+
+
+def run_train(options: Namespace) -> Output:
+    if options.command:
+        _refuse(options, "out start method keep_examples", "with --command")
+    else:
+        _refuse(options, "metric", "without --command")
+    if not options.out:
+        _refuse(options, "memory", "without --out")
+    out = options.out and _file_to_save(options.out, "the model", [".safetensors"])
+    best = _train_best(options, out)
     scores = f"{'Reported' if options.command else 'Validation'} {best.metric}:\n{_text(best.compare().T)}"
     sections = [arrows(best.order), f"For {best.cost:.2f} training runs. {best.note}", scores]
-    result = _pick(best, "order merged final average tried cost note")
+    result = _pick(best, "order merged final average tried cost note classes")
+    if len(watched := best.run.watched):
+        sections.append(f"Watched, through the best order:\n{_text(watched.rename_axis(None))}")
+        result["watched"] = watched
     if options.command:
         sections.append(f"The model is in {best.model}")
         result["model"] = str(best.model)
     if out:
-        best.save(out, frozen=True)
+        best.save(out, frozen=True, memory=options.memory)
         sections.append(f"Saved as {out}")
     return "\n\n".join(sections), result
 

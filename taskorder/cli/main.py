@@ -30,12 +30,16 @@ def _add_flag(parser: argparse.ArgumentParser, name: str, about: str, **options:
 
 # %% ../../nbs/cli/main.ipynb #44846b2f
 def _training(add: Add) -> None:
-    about = "gratings, mnist, fashion-mnist, cifar10, cifar100, an .npz file, or a task/class/image folder"
+    about = "gratings, mnist, fashion-mnist, cifar10, cifar100, an .npz file, a task/class/image folder"
+    about += ", or MODULE:NAME for a list of tasks or a function that returns one"
     add("data", about, metavar="DATA")
     add("--tasks", "tasks to cut from a data set", type=int, default=5, metavar="N")
     add("--classes-per-task", "classes in each of them", type=int, default=2, metavar="N")
     add("--size", "resize images to this width and height", type=int, metavar="PIXELS")
-    add("--model", "a function that returns an nn.Module (default: a ReLU net)", metavar="MODULE:FACTORY")
+    add("--no-relabel", "give a class one label across all tasks, not 0, 1, ... in each", action="store_true")
+    about = "a function that returns an nn.Module, or a Learner (default: a ReLU net)"
+    add("--model", about, metavar="MODULE:FACTORY")
+    add("--resize-heads", "make each task's head as wide as its classes", action="store_true")
     add("--head", "one last layer, or one for each task", choices=["shared", "per-task"], default="shared")
     add("--steps", "training steps a task (default: 1000)", type=int, metavar="N")
     add("--epochs", "passes over each task, in place of --steps", type=int, metavar="N")
@@ -72,9 +76,23 @@ def _train(add: Add) -> None:
     add("--objective", "what to optimise", choices=["average", "worst", "forgetting"], default="average")
     add("--weight", "a task's weight in the objective", nargs=2, action="append", metavar=("TASK", "W"))
     add("--floor", "an accuracy that a task must keep", nargs=2, action="append", metavar=("TASK", "SCORE"))
-    add("--watch", "score this task, but never train it", action="append", metavar="TASK")
+    add("--watch", "score but never train this task of DATA, or other DATA", action="append", metavar="TASK")
+    add("--start", "go on from a file that --out or save() wrote", metavar="FILE")
+    add(
+        "--afresh",
+        "go on with an empty memory, which protects none of the start's tasks",
+        action="store_true",
+    )
+    methods = ["plain", "analytic-head", "regmean", "regmean+head", "distill", "ewc", "replay"]
+    add("--method", "a method to try (default: all that fit)", action="append", choices=methods)
+    add("--keep-examples", "the examples of a task that replay may store", type=int, default=0, metavar="N")
     add("--merge", "also try averages of the orders' weights", action="store_true")
     add("--out", "save the model and every head as a .safetensors file", metavar="FILE")
+    add(
+        "--memory",
+        "save the method's memory too, for --start; replay's is your examples",
+        action="store_true",
+    )
     _trainer(add)
     add("--metric", "what the command's scores are (default: accuracy)", metavar="NAME")
 
@@ -188,6 +206,9 @@ def _hints(error: Exception, options: argparse.Namespace) -> str:
         "count=": "--count",
     }
     flags |= {"split=": "--split", "columns=": "--column OURS=THEIRS", "where=": "--where COLUMN=VALUE"}
+    flags |= {"memory=True": "--memory", "to.afresh(...)": "--afresh", "watch=": "--watch"}
+    flags |= {"relabel=False": "--no-relabel", "resize_heads=True": "--resize-heads"}
+    flags |= {"keep_examples": "--keep-examples", "head=": "--head"}
     flags["order="] = "--log-order" if getattr(options, "from_log", False) else "--order"
     own = {name: flag for name, flag in flags.items() if flag.split()[0][2:].replace("-", "_") in options}
     return " ".join(f"Here {name} is {flag}." for name, flag in own.items() if name in str(error))
