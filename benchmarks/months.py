@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import pandas as pd
+import torch
 
 import taskorder as to
 
@@ -21,7 +22,9 @@ def _learner() -> to.Learner:
     from sentence_transformers import SentenceTransformer  # slow to import
     from sentence_transformers.sentence_transformer.modules import Dense
 
-    model = SentenceTransformer(NAME).append(Dense(384, 15, activation_function=None))
+    torch.manual_seed(0)
+    model = SentenceTransformer(NAME)
+    model.extend([Dense(384, 2048, False, torch.nn.ReLU()), Dense(2048, 15, activation_function=None)])
 
     def collate(rows: list[Row]) -> Any:
         return model.preprocess([row["text"] for row in rows]), [row["label"] for row in rows]
