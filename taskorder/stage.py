@@ -193,7 +193,8 @@ class Stage(_Facts):
         """
         state = self._state
         compute = partial(state.criterion.outputs, state.model, precision=self.learner.precision)
-        return through_heads(state, compute, [state.heads.get(task or "")], [len(labels)], inputs, labels)
+        head = None if task in (None, self.task) else state.heads.get(task)
+        return through_heads(state, compute, [head], [len(labels)], inputs, labels)
 
     def teacher(self) -> Callable[..., Tensor]:
         "The function `outputs` of a frozen copy of the model as it is now."

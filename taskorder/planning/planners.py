@@ -79,10 +79,10 @@ def _measure_price(request: Request) -> float:
 
 
 def _distances(request: Request) -> pd.DataFrame:
-    learner, start = request.trainer.learner, request.trainer.origin
-    return measure_tables(learner, request.tasks, [request.measure], request.seed, request.resources, start)[
-        0
-    ]
+    trainer = request.trainer
+    return measure_tables(
+        trainer.learner, request.tasks, [request.measure], request.seed, request.resources, trainer.origin
+    )[0]
 
 
 def _periphery(request: Request) -> Choice:

@@ -139,10 +139,10 @@ class Distill:
     def __call__(self, stage: Stage) -> None:
         "Train one task beside made-up inputs of the earlier ones, then remember its own statistics."
         self._check(stage)
-        earlier = {task: groups for task, groups in stage.memory.items() if groups and task != stage.task}
+        earlier = {task: groups for task, groups in stage.memory.items() if groups}
         stage.fit(self._objective(stage, earlier) if earlier else None)
         groups = _token_counts(stage) if stage.learner.problem == "language" else _gaussians(stage)
-        stage.memory[stage.task] = groups
+        stage.memory[stage.task] = stage.memory.get(stage.task, []) + groups
 
     def _objective(self, stage: Stage, earlier: dict[str, list[Group]]) -> Any:
         by_head = earlier if stage.learner.head == "per-task" else {"": [*chain(*earlier.values())]}
