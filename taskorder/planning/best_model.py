@@ -260,6 +260,9 @@ class _Reported(Judge):
 class _InFolder:
     model: Any
 
+    def export(self, folder: str | os.PathLike, task: str | None = None, *, processor: Any = None) -> Any:
+        return self.save(folder)
+
     def model_for(self, task: str) -> Any:
         return self.model
 
