@@ -42,6 +42,7 @@ BENCHMARKS = {
     "bfloat16": resnet.bfloat16_effect,
     "paths": paths.solve_times,
     "planning": planning.wall_times,
+    "search": planning.search_times,
     "widgets": widgets.redraw_times,
     "months": months.first_and_tenth,
     "all-intents": all_intents.fine_tuning,
