@@ -77,3 +77,11 @@ def stop_after(trained):
         return pytest.raises(KeyboardInterrupt)
 
     return arm
+
+
+@pytest.fixture(scope="session")
+def hf():
+    """Imported only by the process that runs these tests, since it takes seconds."""
+    for name in ("datasets", "peft"):
+        pytest.importorskip(name)
+    return pytest.importorskip("transformers")

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import load_file
-from test_hugging_face import built, hf, short, table, texts, tokenizer, with_lora  # noqa: F401
+from test_hugging_face import built, short, table, texts, tokenizer, with_lora
 from tiny import learner_for, tasks_for
 from torch import nn
 
@@ -283,7 +283,7 @@ def test_a_users_file_in_the_way_is_refused_and_nothing_changes(tmp_path, name):
 
 def test_the_head_must_be_named_and_the_place_must_be_a_folder(tmp_path):
     run = to.train(learner_for(head="per-task"), tasks_for())
-    with pytest.raises(ValueError, match="own head.*'a'"):
+    with pytest.raises(ValueError, match=r"own head.*'a'"):
         run.export(tmp_path)
     with pytest.raises(ValueError, match="'c'"):
         run.export(tmp_path, "c")

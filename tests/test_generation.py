@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from test_hugging_face import built, hf, short, table, tokenizer, with_lora  # noqa: F401
+from test_hugging_face import built, short, table, tokenizer, with_lora
 from tiny import learner_for, tasks_for
 
 import taskorder as to
@@ -86,7 +86,7 @@ def test_exact_match_rouge_and_bleu_are_torchmetrics_own(hf):
     ]:
         assert 0 < value < 1
         assert run_with(hf, model, metric, rows).initial_accuracy["a"] == pytest.approx(float(value))
-    with pytest.raises(ValueError, match="rougeL_fmeasure.*Name the Metric"):
+    with pytest.raises(ValueError, match=r"rougeL_fmeasure.*Name the Metric"):
         run_with(hf, model, to.Metric("rouge", rouge, **decoded), rows)
     with pytest.raises(TypeError, match="tokenizer="):
         to.Metric("rougeL_fmeasure", rouge, generate=True)

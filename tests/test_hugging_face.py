@@ -23,14 +23,6 @@ ORDERS = [["a", "b"], ["b", "a"]]
 SIZE = 10
 
 
-@pytest.fixture(scope="module")
-def hf():
-    """Imported only by the process that runs these tests, since it takes seconds."""
-    for name in ("datasets", "peft"):
-        pytest.importorskip(name)
-    return pytest.importorskip("transformers")
-
-
 def tokenizer(hf, side="right"):
     import tokenizers
 

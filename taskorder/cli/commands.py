@@ -246,7 +246,7 @@ def _start(options: Namespace, out: Path | None) -> Any:
     return to.afresh(start) if options.afresh else start
 
 
-def _watched(options: Namespace, tasks: list[Any]) -> list[Any]:
+def _watched_tasks(options: Namespace, tasks: list[Any]) -> list[Any]:
     "The names that DATA has, and the tasks of any other DATA."
     from taskorder.data.splitting import known_name
 
@@ -265,7 +265,7 @@ def _train_best(options: Namespace, out: Path | None) -> Any:
     settings["methods"] = _methods(options)
     settings["start"] = _start(options, out)
     learner, tasks = _trainer_and_tasks(options, options.metric)
-    return to.train_best(learner, tasks, watch=_watched(options, tasks), **settings)
+    return to.train_best(learner, tasks, watch=_watched_tasks(options, tasks), **settings)
 
 
 def run_train(options: Namespace) -> Output:
