@@ -149,7 +149,7 @@ def _is_in_module(data: str) -> bool:
 def _tasks(data: str, options: Namespace) -> list[Any]:
     from taskorder.data.splitting import known_name
 
-    settings = _pick(options, "size seed") | {"relabel": not options.no_relabel}
+    settings: dict[str, Any] = _pick(options, "size seed") | {"relabel": not options.no_relabel}
     if data == "gratings":
         _refuse(options, "no_relabel", "on gratings, which share their two classes")
         return to.grating_tasks(options.tasks, seed=options.seed, size=options.size or 16)
@@ -224,7 +224,7 @@ def _numbers_by_task(flag: str, pairs: list[list[str]]) -> dict[str, float]:
 
 
 def _methods(options: Namespace) -> Any:
-    methods = {"plain": None, "analytic-head": to.AnalyticHead(), "regmean": to.RegMean()}
+    methods: dict[str, Any] = {"plain": None, "analytic-head": to.AnalyticHead(), "regmean": to.RegMean()}
     methods |= {"regmean+head": to.AnalyticHead(to.RegMean()), "distill": to.Distill(), "ewc": to.EWC()}
     if "replay" in options.method:
         if options.keep_examples < 1:

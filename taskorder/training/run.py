@@ -28,7 +28,7 @@ from ..data.isolation import derive_rng
 from ..data.tasks import Task, checked_order, trained_and_watched
 from ..plots import add_perplexity_axis, plot_accuracy
 from .checks import refuse_own_training
-from .export import export_model, processor_in
+from .export import export_model, processor_in, task_to_export
 from .language import Language
 from .learner import Learner, batches, highest_rate
 from .loop import autograd_fit
@@ -135,19 +135,13 @@ class HasModel:
         Args:
             folder: Where to write. An earlier export there is replaced, and all other files are kept.
             task: The task whose head to write. It is needed only with one head a task.
-            processor: A transformers model's tokenizer or processor. By default it is the one that the learner's
-                `collate` holds, or else the one that came with the model.
+            processor: A transformers model's tokenizer or processor. By default it is `collate`'s, or the model's.
 
         Returns:
             The folder.
         """
-        heads = self._state.heads
-        if task is None and len(heads) > 1:
-            raise ValueError(f"Each task has its own head. Give export the task, one of {listing(heads)}.")
-        task = self._state.trained[-1] if task is None else task
-        model = self.model_for(task)
-        names = self.classes.get(task) if isinstance(self.classes, dict) else self.classes
-        return export_model(model, self._state, names, processor or self._processor, folder)
+        task = task_to_export(self._state, task)
+        return export_model(self.model_for(task), self._state, task, processor or self._processor, folder)
 
     def model_for(self, task: str) -> nn.Module:
         """Give the final model with one task's head.
