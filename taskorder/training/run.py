@@ -10,6 +10,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,6 +28,7 @@ from ..data.isolation import derive_rng
 from ..data.tasks import Task, checked_order, trained_and_watched
 from ..plots import add_perplexity_axis, plot_accuracy
 from .checks import refuse_own_training
+from .export import export_model, processor_in, task_to_export
 from .language import Language
 from .learner import Learner, batches, highest_rate
 from .loop import autograd_fit
@@ -101,6 +103,7 @@ class HasModel:
     model: nn.Module
     seed: int
     _state: State
+    _processor: Any = None  # the tokenizer that the learner's collate holds
 
     def _tasks(self) -> tuple[str, ...]:
         return self._state.trained
@@ -122,6 +125,23 @@ class HasModel:
         It is None if the classes have no names, and so is the entry of an output that no class has taken.
         """
         return getattr(self._state, "classes", None)
+
+    def export(self, folder: str | os.PathLike, task: str | None = None, *, processor: Any = None) -> Path:
+        """Write the model in its own library's format, with its class names, to be loaded without `taskorder`.
+
+        That is a transformers folder, a peft adapter, a sentence-transformers model, or else a state dictionary
+        in `model.safetensors`. The names are also in `classes.json`.
+
+        Args:
+            folder: Where to write. An earlier export there is replaced, and all other files are kept.
+            task: The task whose head to write. It is needed only with one head a task.
+            processor: A transformers model's tokenizer or processor. By default it is `collate`'s, or the model's.
+
+        Returns:
+            The folder.
+        """
+        task = task_to_export(self._state, task)
+        return export_model(self.model_for(task), self._state, task, processor or self._processor, folder)
 
     def model_for(self, task: str) -> nn.Module:
         """Give the final model with one task's head.
@@ -251,6 +271,7 @@ class Run(_Scores):
     model: nn.Module
     examples: pd.DataFrame
     _state: State
+    _processor: Any = None
 
     def _summary(self) -> dict[str, float]:
         "The headline numbers. Scores that cover only the new tasks say so."
@@ -316,7 +337,9 @@ def finished_run(
     examples = pd.DataFrame({role: trainer.data.sizes(role) for role in ("train", "val")}, index=list(order))
     scores = trainer.scale.mark(accuracy_table(order, stages[1:], trainer.data.watched))
     own_constants(state.model)
-    return Run(order, seed, scores, initial, state.model, examples, state)
+    return Run(
+        order, seed, scores, initial, state.model, examples, state, processor_in(trainer.learner.collate)
+    )
 
 # %% ../../nbs/training/run.ipynb #be0ac1a6
 @dataclass(frozen=True)
@@ -392,6 +415,8 @@ class Joint(FinalModel):
         seed: The run's seed.
     """
 
+    _processor: Any = None
+
     def __repr__(self) -> str:
         return f"Joint(average_{self.metric}={self.average:.3f})"
 
@@ -421,4 +446,4 @@ def train_jointly(learner: Learner, tasks: Iterable[Task], *, seed: int = 0, pro
     state = trainer.start(seed)
     fit_jointly(trainer, state, seed, progress)
     final = pd.Series(trainer.evaluate(state, seed), name=trainer.scale.name)
-    return Joint(trainer.scale.mark(final), state.model, seed, state)
+    return Joint(trainer.scale.mark(final), state.model, seed, state, processor_in(learner.collate))
