@@ -377,7 +377,7 @@ def _plan_and_train(seed: int, steps: int) -> tuple[dict[str, Any], Any]:
     every_plan = [*plans.values(), *(to.choose_order(learner, tasks, "random", seed=each) for each in seeds)]
     runs = to.train_orders(learner, tasks, [plan.order for plan in every_plan], seeds=[seed + 1])
     runs = runs.drop(columns=["seed", "accuracy"]).set_axis([plan.method for plan in every_plan])
-    best = to.train_best(learner, tasks, seed=seed + 1)
+    best = to.train_best(learner, tasks, methods=[None], seed=seed + 1)
     runs.loc["train_best"] = [best.order, best.average, best.run.forgetting]
     return plans, runs
 

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -84,15 +84,16 @@ class Best(FinalModel):
         note: What won and by how much, how much order mattered, and anything to beware of.
     """
 
-    learner: Any
     run: Run
     merged: tuple[tuple[str, ...], ...]
     tried: pd.DataFrame
-    methods: pd.DataFrame
     averages: pd.DataFrame
     cost: float
     note: str
     _stages: dict[tuple[str, ...], bool]
+    _: KW_ONLY
+    learner: Any
+    methods: pd.DataFrame
     _SOURCE = "validation"
     _JUDGED_ON = "held-out training examples"
     _JUDGED_BRIEFLY = "held out"
