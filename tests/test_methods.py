@@ -393,3 +393,19 @@ def test_an_audit_says_that_a_solved_head_ends_alike_in_every_order():
     audit = partial(to.audit, learner, tasks, n_seeds=3, n_jobs=1, progress=False)
     assert "every order ends at the same average accuracy" in audit().verdict
     assert "Order matters" not in audit(metric="average_accuracy").verdict
+
+
+@pytest.mark.parametrize("activation", [nn.Tanh, nn.ReLU, nn.GELU])
+def test_a_bypass_gives_the_head_what_the_layer_before_it_was_given(activation):
+    torch.manual_seed(0)
+    tasks = blobs([[0, 1], [2, 3], [4, 5]])
+    model = nn.Sequential(nn.Linear(12, 12), activation(), nn.Linear(12, 6))
+    model[0].weight.data *= 20
+    learner = to.Learner(model, method=to.AnalyticHead(bypass=True), device="cpu")
+    expected = LinearDiscriminantAnalysis().fit(*stacked(tasks)).score(*stacked(tasks, "val"))
+    assert train(learner, tasks).average == pytest.approx(expected, abs=0.01)
+    assert solved(model, tasks).average < expected - 0.03
+    with pytest.raises(ValueError, match="trained without bypass"):
+        train(learner, tasks[1:], start=solved(model, tasks[:1]))
+    with pytest.raises(ValueError, match="trainable square"):
+        train(learner.replace(model=nn.Linear(12, 6)), tasks)

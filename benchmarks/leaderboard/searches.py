@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -54,6 +55,10 @@ def jointly_then_solved(trial: Trial) -> Iterator[Row]:
     model = to.load_model(trial.learner, trial.path("joint", ".safetensors"), trial.tasks[0].name)
     run = to.train(trial.learner.replace(model=model, method=to.AnalyticHead()), trial.tasks, **trial.options)
     yield {"method": "joint, solved head", "score": run.average}
+    bypassing = trial.learner.replace(model=model, method=to.AnalyticHead(bypass=True))
+    with suppress(to.stage.Misfit):
+        run = to.train(bypassing, trial.tasks, **trial.options)
+        yield {"method": "joint, solved head with bypass", "score": run.average}
 
 
 def frozen(trial: Trial) -> Iterator[Row]:

@@ -92,7 +92,7 @@ def about_orders(search: Search, is_order_free: bool, was_raced: bool) -> Iterat
     elif count > 1:
         yield f"The model is that of the best of {count} orders, judged on held-out training examples."
     elif is_order_free:
-        yield "The order makes no difference under this method, which leaves all but the last layer as it was."
+        yield "The order makes no difference under this method, which solves the head and trains nothing."
     elif len(search.space.listed(1)) == 1:
         yield "Only one order is possible."
     elif was_raced:

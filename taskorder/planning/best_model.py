@@ -195,7 +195,7 @@ def _search_learner(field: Field, merge: bool) -> Best:
     reordered = _to_reorder(finished) if field.is_race else everyone[0]
     averages = _Averages(reordered, seed) if reordered and merge else None
     if reordered:
-        set_aside = sum(each.judge.workload.of_run(each.trainer) for each in finished if each.is_order_free)
+        set_aside = race.solving_again(finished)
         with budget.limited((budget.left - set_aside) / budget.unit) if set_aside else ExitStack():
             _run(reordered.search, reordered.report, averages or (lambda: None), stops_early=True)
 

@@ -4,23 +4,27 @@
 
 # %% auto #0
 __all__ = ['Guide', 'SEARCH', 'SearchSettings', 'Candidate', 'expected_improvement', 'by_forecast', 'by_rehearsal', 'by_balance',
-           'Judge', 'Search', 'spare_states', 'train_stages', 'drop_spare']
+           'Judge', 'HeldOut', 'Search', 'spare_states', 'train_stages', 'drop_spare']
 
 # %% ../../nbs/planning/search.ipynb #039a7a36
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtr
 
 from ..data.isolation import derive_rng
 from ..paths import by_priority, respects
+from .cost import Workload, holding_out
 from .forecast import Forecast, Observation
 from .goal import MOST_LISTED, Goal, Positions, Space, varied
 from .halving import Halving
 from ..runs.tree import Method, Node, Order, Tree
+from ..training.state import State
+from ..training.trainer import Trainer
 
 Guide = Callable[
     [Sequence[Positions], np.ndarray], np.ndarray
@@ -152,6 +156,50 @@ class Judge(Method):
     def is_checkpoint(self, depth: int) -> bool:
         "Whether the stage at this depth scores the earlier tasks too, and so is worth a new forecast."
         return True
+
+# %% ../../nbs/planning/search.ipynb #ef417ced
+@dataclass(frozen=True, eq=False)
+class HeldOut(Judge):
+    "Trains with examples held out. `counts` of them score an unfinished order and a finished one."
+
+    counts: tuple[int, int]
+    held: dict[str, int]  # of each scored task
+    drawn: dict[str, int]  # by each trained task's steps
+    workload: Workload
+    has_heads: bool
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        return "search" if len(self.drawn) <= 10 else "search with checkpoints", self.counts
+
+    def is_checkpoint(self, depth: int) -> bool:
+        n = len(self.drawn)
+        return n <= 10 or depth in (2, n) or depth % math.ceil(n / 5) == 0
+
+    def trainer(self, whole: Trainer, seed: int) -> Trainer:
+        return holding_out(whole, seed, self.counts[1], keeps_run=True) if self.held else whole
+
+    def probes(self, prefix: Order) -> dict[str, int]:
+        "The examples of each task to score after `prefix`. A head that hasn't been trained says nothing."
+        count = self.counts[len(prefix) == len(self.drawn)]
+        untrained = set(self.drawn) - set(prefix) if self.has_heads else ()
+        names = self.held if self.is_checkpoint(len(prefix)) or not self.held else prefix[-1:]
+        return {name: min(count, self.held[name]) for name in names if name not in untrained}
+
+    def examples(self, prefix: Order) -> int:
+        return max(self.probes(prefix).values(), default=0)
+
+    def fit(self, trainee: Trainer, state: State, task: str, seed: int) -> None:
+        self.trainer(trainee, seed).fit(state, task, seed)
+
+    def evaluate(self, trainee: Trainer, state: State, seed: int, closely: bool = False) -> dict[str, float]:
+        probes = self.probes(tuple(self.drawn) if closely else state.trained)
+        rows = {name: np.arange(count) for name, count in probes.items()}
+        return self.trainer(trainee, seed).evaluate(state, seed, rows) if rows else {}
+
+    def cost(self, prefix: Order) -> float:
+        training = self.workload.of_stage(len(prefix) - 1, prefix[-1], self.drawn[prefix[-1]])
+        return training + sum(self.probes(prefix).values()) / 3
 
 # %% ../../nbs/planning/search.ipynb #ca57668f
 class _Told:
