@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 from fastcore.nbio import read_nb, write_nb
+from scipy.stats import t
 
 from taskorder.findings import Findings
 from taskorder.verdict import verdict
@@ -12,12 +13,16 @@ FRONT_PAGE = Path(__file__).with_name("index.ipynb")
 RESULTS = Path(__file__).with_name("results")
 
 
-def search_share(setting, method="train_best"):
-    "A method's gain over the mean order with a budget of 3, as a share of the best order's."
-    scores = pd.read_csv(RESULTS / f"best/{setting}.csv").fillna({"budget": 3}).query("budget == 3")
-    means = scores.groupby("method").score.mean()
-    gains = means - means["mean order"]
-    return f"{gains[method] / gains['best order']:.0%}"
+def gap_closed(setting):
+    "The share of the gap from plain to joint training that `train_best` closes, with its 95% interval."
+    scores = pd.read_csv(RESULTS / f"best/{setting}.csv").pivot_table("score", "task_set", "method")
+    gains = (
+        scores.dropna(subset="train_best").sub(scores["one random order"], axis=0).dropna(subset="train_best")
+    )
+    gap = gains[gains.filter(["joint", "joint, solved head"]).mean().abs().idxmax()]
+    share = gains.train_best.mean() / gap.mean()
+    margin = t.ppf(0.975, len(gap) - 1) * (gains.train_best - share * gap).sem() / abs(gap.mean())
+    return f"{share:.0%} ± {100 * margin:.0f}"
 
 
 def plan_share(setting, method="auto"):
@@ -46,10 +51,10 @@ def headlines():
     failed = claims.query("verdict == 'not reproduced'")
     return f"""## Results
 
-- **Better models.** For three runs' work, `train_best` wins {search_share("mnist-5")} of what the best of all orders
-  gains on five MNIST tasks, {search_share("cnn-5")} with a small CNN on CIFAR-10, and
-  {search_share("bert-4")} with a pretrained BERT, or {search_share("bert-4", "train_best, merge")} with `merge=True`.
-  [What it wins](guides/best_leaderboard.ipynb).
+- **Close to joint training.** For three runs' work and with no examples kept, `train_best` closes this much of the gap from plain
+  to joint training (95% intervals): {gap_closed("bert-4")} with a pretrained BERT, {gap_closed("digits-5")} on MNIST with new classes in each task,
+  {gap_closed("bytes-4")} with a small language model, and {gap_closed("cnn-10")} with a small CNN on ten tasks from a subset of CIFAR-10.
+  [All eleven settings, and the rivals](guides/best_leaderboard.ipynb).
 - **Better orders.** On five MNIST tasks, `choose_order` wins {plan_share("mnist-5")} of the forgetting that the best
   of all 120 orders saves. The paper's curvature rule wins {plan_share("mnist-5", "curvature")}.
   [What each planner wins](guides/leaderboard.ipynb).
