@@ -6,20 +6,21 @@
 from __future__ import annotations
 
 import base64
-import colorsys
 import io
 import re
 import textwrap
 import unicodedata
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from html import escape
-from itertools import count, product
+from itertools import chain, count, product
 from os.path import commonprefix
 from string import ascii_uppercase
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from .display import html_card, is_right_to_left
 
@@ -84,22 +85,29 @@ def faint(alpha: float) -> float:
     "An opacity that looks as `alpha` does on white. A dark background needs more."
     return alpha**0.5 if is_light(ink()) else alpha
 
-# %% ../../nbs/base/labels.ipynb #53379c61
+# %% ../../nbs/base/labels.ipynb #7de8142a
 _COLOURS = [
     *["#2277CC", "#DD7711", "#009E73", "#DD66AA", "#D62F2F"],
     *["#8F5FDB", "#909615", "#12A0C4", "#9C6644", "#76828F"],
 ]
 
 
-def _further_colour(number: int) -> str:
-    "One of an endless series of colours, whose hues are a golden angle apart."
-    light = colorsys.hsv_to_rgb(number * 0.381966 % 1, 0.92, 1)
-    luminance = 0.2126 * light[0] + 0.7152 * light[1] + 0.0722 * light[2]
-    wanted = (0.16, 0.27)[number % 2]
-    whiter = max(0, (wanted - luminance) / (1 - luminance))
-    darker = min(1, wanted / luminance)
-    channels = [darker * (each + whiter * (1 - each)) for each in light]
-    return "#" + "".join(f"{round(255 * each ** (1 / 2.2)):02X}" for each in channels)
+_TO_XYZ = np.array([[0.4339, 0.3762, 0.1899], [0.2126, 0.7152, 0.0722], [0.0178, 0.1095, 0.8727]])
+_TO_LAB = np.array([[0, 116, 0], [500, -500, 0], [0, 200, -200]])
+
+
+def _further_colours() -> Iterator[str]:
+    "An endless series of colours, each as unlike the earlier ones as it can be."
+    first = [tuple(bytes.fromhex(colour[1:])) for colour in _COLOURS]
+    levels = np.array([*first, *product(range(0, 256, 15), repeat=3)])
+    xyz = (levels / 255) ** 2.2 @ _TO_XYZ.T
+    lab = np.cbrt(xyz) @ _TO_LAB.T
+    is_middling = (xyz[:, 1] > 0.11) & (xyz[:, 1] < 0.29)
+    gaps = is_middling * np.linalg.norm(lab[:, None] - lab[: len(first)], axis=2).min(axis=1)
+    while True:
+        furthest = gaps.argmax()
+        gaps = np.minimum(gaps, np.linalg.norm(lab - lab[furthest], axis=1))
+        yield "#{:02X}{:02X}{:02X}".format(*levels[furthest])
 
 # %% ../../nbs/base/labels.ipynb #488de34a
 def task_colours(names: Iterable[str]) -> dict[str, str]:
@@ -109,8 +117,7 @@ def task_colours(names: Iterable[str]) -> dict[str, str]:
     for name in sorted(given):
         owners.setdefault(_COLOURS[zlib.crc32(name.encode(errors="replace")) % len(_COLOURS)], name)
     colours = {name: colour for colour, name in owners.items()}
-    spare = [colour for colour in _COLOURS if colour not in owners]
-    spare += map(_further_colour, range(len(given)))
+    spare = chain([colour for colour in _COLOURS if colour not in owners], _further_colours())
     colours.update(zip(sorted(set(given) - set(colours)), spare, strict=False))
     return {name: colours[name] for name in given}
 
@@ -187,21 +194,54 @@ def _abridged(text: str, width: int) -> str:
     room = max(4, width * len(text) // columns_of(text) - 1)
     return f"{text[: room // 2].rstrip()}…{text[room // 2 - room :].lstrip()}"
 
+# %% ../../nbs/base/labels.ipynb #59c87d01
+_WORD = re.compile(r"(\d+|[^\W\d_]+)")
+
+
+def _only(text: str, kept: set[int]) -> str:
+    "The words at these places, with an ellipsis for each run of others."
+    before, *pieces = _WORD.split(text)
+    shown = before if 0 in kept else ""
+    for place, (word, gap) in enumerate(zip(pieces[::2], pieces[1::2], strict=True)):
+        is_last = 2 * place + 2 == len(pieces)
+        shown += word + (gap if is_last or place + 1 in kept else "") if place in kept else "…"
+    return re.sub("…+", "…", shown)
+
+
+def _telling(text: str, others: list[list[str]], width: int) -> str:
+    "The label that keeps the words in which similar names differ. It is empty if there are none, or far too many."
+    words = _WORD.findall(text)
+    kept: set[int] = set()
+    for other in others:
+        lacking = {place for place, word in enumerate(words) if word not in other}
+        moved = {place for place, word in enumerate(words[: len(other)]) if word != other[place]}
+        if 2 * len(lacking) <= len(words):
+            kept |= moved if len(words) == len(other) and 2 * len(moved) <= len(words) else lacking
+    if not kept or columns_of(_only(text, kept)) > 1.5 * width:
+        return ""
+    for place in range(len(words)):
+        if columns_of(_only(text, kept | {place})) > width:
+            break
+        kept.add(place)
+    return _only(text, kept)
+
 # %% ../../nbs/base/labels.ipynb #1bce50c9
 def short_labels(names: Iterable[str], width: int = 20, spell: Callable[[str], str] = str) -> dict[str, str]:
-    "A label of about `width` letters at most for each name. No two are alike, and the names' order doesn't matter."
+    "A label of about `width` letters for each name. No two are alike, and the names' order doesn't matter."
     texts = {name: spell(_tidy(name)) for name in names}
     alike = defaultdict(set)
     for text in texts.values():
         alike[_abridged(text, width)].add(text)
+    words = [_WORD.findall(text) for text in texts.values()]
     labels: dict[str, str] = {}
     for name in sorted(texts, key=lambda name: (_abridged(texts[name], width) != name, name)):
         text = texts[name]
+        telling = columns_of(text) > width and _telling(text, words, width)
         if len(group := alike[_abridged(text, width)]) > 1:
             shared = commonprefix(list(group))  # noqa: RUF071
             start = len(re.sub(r"\S{,3}$", "", shared))  # that of a word, if it is near
             text = f"…{text[start:]}"
-        label = _abridged(text, width)
+        label = telling or _abridged(text, width)
         numbered = (f"{label} ({number})".lstrip() if number > 1 else label for number in count(1))
         labels[name] = next(each for each in numbered if each and each not in labels.values())
     return labels
