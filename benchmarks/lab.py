@@ -100,15 +100,17 @@ def output(page: Page, index: int) -> Locator:
     return page.locator(".jp-Notebook .jp-CodeCell").nth(index).locator(".jp-OutputArea")
 
 
-def run_cell(page: Page, index: int, source: str | None = None) -> Locator:
-    "Runs one cell again, with this `source` if one is given, and returns its output."
+def run_cell(page: Page, index: int, source: str | None = None, *, wait: bool = True) -> Locator:
+    "Runs or only queues one cell again, with this `source` if one is given, and returns its output."
     # As a click would, take the focus from any view. Its next drawing would make its own cell the active one.
     page.evaluate("document.activeElement.blur()")
     page.evaluate(f"jupyterapp.shell.currentWidget.content.activeCellIndex = {index}")
     if source is not None:
         cell = "jupyterapp.shell.currentWidget.content.activeCell"
         page.evaluate(f"source => {cell}.model.sharedModel.setSource(source)", source)
-    command(page, "notebook:run-cell")
+    page.evaluate(
+        f"async () => {{ {'await' if wait else 'void'} jupyterapp.commands.execute('notebook:run-cell') }}"
+    )
     return output(page, index)
 
 

@@ -69,7 +69,7 @@ def _gratings(page: Page, cell: Locator) -> Iterator[Control]:
         handle = cell.get_by_role("button", name=f"move the {name}")
         yield from _dragging(page, f"drag the {name}", handle, (25, 25), needs_kernel=False)
     slider = cell.get_by_role("slider").first
-    yield "slider", "keydown", True, lambda _: slider.press("ArrowRight")
+    yield "slider", "keydown", False, lambda _: slider.press("ArrowRight")
 
 
 def _distances(page: Page, cell: Locator) -> Iterator[Control]:
@@ -88,7 +88,8 @@ def _distances(page: Page, cell: Locator) -> Iterator[Control]:
 
 
 def _playground(page: Page, cell: Locator) -> Iterator[Control]:
-    yield from _dragging(page, "drag a task", cell.get_by_role("option").first, (0, 70), needs_kernel=True)
+    task = cell.get_by_role("listbox").get_by_role("option").first
+    yield from _dragging(page, "drag a task", task, (0, 70), needs_kernel=True)
     yield "shuffle", "click", True, lambda _: cell.get_by_role("button", name="Shuffle").click()
 
 

@@ -2,6 +2,8 @@
 
 import json
 import re
+from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 
 import nbformat
@@ -34,7 +36,7 @@ WIDE = {"width": 1500, "height": 1300}
 LONG = ["reviews of kitchen goods, collected 2019", "reviews of kitchen goods, collected 2020"]
 ODD = ["手写数字识别", "猫と犬の分類", *LONG, r"$a$ \(b\)", "</script><img src=x>"]
 SETUP = f"""
-import io, json, time, matplotlib.pyplot as plt, numpy as np, pandas as pd
+import io, json, os, time, matplotlib.pyplot as plt, numpy as np, pandas as pd
 import taskorder as to
 from taskorder.widgets import distance_explorer, grating_explorer, order_playground
 plt.style.use("dark_background")
@@ -128,6 +130,30 @@ def rows(*patterns):
     return [re.compile(pattern.replace(" ", r"\s*")) for pattern in patterns]
 
 
+def expect_numbers(widget, *numbers):
+    for box, number in zip(widget.get_by_role("spinbutton").all(), numbers, strict=True):
+        expect(box).to_have_value(number)
+
+
+@contextmanager
+def busy_kernel(page, folder, then="pass"):
+    """A cell runs until the block ends, and then runs `then`."""
+    gate = folder / "gate"
+    gate.touch()
+    source = f"print('running')\nwhile os.path.exists('gate'): time.sleep(0.02)\n{then}"
+    try:
+        expect(run_cell(page, BAR, source, wait=False)).to_contain_text("running")
+        yield
+    finally:
+        gate.unlink()
+    run_cell(page, BAR, "pass")
+
+
+def queue(page, expression):
+    """The output of a cell that waits its turn to print this."""
+    return run_cell(page, SPARE, f"print({expression})", wait=False)
+
+
 def test_dragging_the_mean_and_the_boundary_changes_the_task(page):
     widget = view(page, GRATINGS)
     mean, boundary = (widget.get_by_role("button", name=f"move the {name}") for name in ("mean", "boundary"))
@@ -140,7 +166,7 @@ def test_dragging_the_mean_and_the_boundary_changes_the_task(page):
     x, y = centre(mean)
     drag(page, centre(boundary), (x, y - 60))
     expect(widget).to_contain_text("μ = (1.50, 5.00), b = (0.02, 1.00)")
-    expect(output(page, GRATINGS).locator(".widget-readout")).to_have_text(["1.50", "5.00", "0.00", "1.55"])
+    expect_numbers(widget, "1.50", "5.00", "0.00", "1.55")
     assert value(page, "gratings.value.mean") == [1.5, 5]
     assert value(page, "list(gratings.value.parameters)") == pytest.approx(
         [1.5, 5, np.cos(1.55), np.sin(1.55)]
@@ -149,9 +175,59 @@ def test_dragging_the_mean_and_the_boundary_changes_the_task(page):
     mean.press("ArrowLeft")
     page.keyboard.press("ArrowDown")
     boundary.press("ArrowRight")
-    expect(output(page, GRATINGS).locator(".widget-readout")).to_have_text(["1.45", "4.95", "0.00", "1.60"])
+    expect_numbers(widget, "1.45", "4.95", "0.00", "1.60")
     output(page, GRATINGS).get_by_role("slider").first.press("ArrowRight")
     expect(widget).to_contain_text("μ = (1.50, 4.95)")
+
+
+def test_a_queued_cell_gets_the_task_on_show_and_no_answer_undoes_a_change(page, folder):
+    run_cell(page, SPARE, "gratings.orientation.value, gratings.frequency.value = 0.5, 3")
+    widget = view(page, GRATINGS)
+    expect(widget).to_contain_text("μ = (0.50, 3.00)")
+    watch = """view => {
+        window.cards = new Set();
+        const note = () => cards.add(view.querySelector('.taskorder-card').textContent);
+        new MutationObserver(note).observe(view, {childList: true, subtree: true});
+    }"""
+    with busy_kernel(page, folder, then="gratings.frequency.value = 1; gratings.phase.value = 0.25"):
+        slider = widget.get_by_role("slider", name="frequency")
+        slider.fill("3.35")
+        slider.fill("5.1")
+        widget.get_by_role("spinbutton", name="orientation").fill("1")
+        widget.get_by_role("button", name="move the mean").focus()
+        for _ in range(20):
+            page.keyboard.press("ArrowRight")
+        widget.get_by_role("spinbutton", name="boundary").fill("0")
+        page.keyboard.press("Enter")
+        expect(widget.get_by_text("Waiting for the kernel")).to_be_visible()
+        widget.evaluate(watch)
+        queued = queue(page, "gratings.value.mean")
+    expect(queued).to_have_text("(2.0, 5.1)")
+    expect(widget.get_by_text("Waiting for the kernel")).to_be_hidden()
+    expect_numbers(widget, "2.00", "5.10", "0.25", "0.00")
+    assert page.evaluate("[...cards]") == ["grating: μ = (2.00, 5.10), b = (1.00, 0.00)"]
+
+
+def test_a_queued_cell_gets_the_path_and_the_order_on_show_and_old_results_fade(page, folder):
+    run_cell(page, SPARE, "playground.tasks.options = ('G0', 'G1', 'G2')")
+    distances, playground = reset_distances(page), view(page, PLAYGROUND)
+    results = [widget.locator(".awaited:has(> .taskorder-card)") for widget in (distances, playground)]
+    with busy_kernel(page, folder):
+        for menu, option in [("path", "random"), ("path", "min"), ("pin first", "b"), ("pin first", "d")]:
+            distances.get_by_label(menu, exact=True).select_option(label=option)
+        for _ in range(3):
+            distances.get_by_role("checkbox").nth(1).click()
+        for name in ("Later", "Later"):
+            playground.get_by_role("button", name=name).click()
+        expect(playground.get_by_role("listbox").get_by_role("option")).to_have_text(rows("G1", "G2", "G0"))
+        for result in results:
+            expect(result).to_have_css("opacity", "0.25")
+        queued = queue(page, "distances.value.order, playground.value")
+    expect(queued).to_have_text("('d', '<i>c</i>', 'a') ('G1', 'G2', 'G0')")
+    expect(distances).to_contain_text("order: d → <i>c</i> → a")
+    for result in results:
+        expect(result).to_have_css("opacity", "1")
+    run_cell(page, SPARE, "playground.tasks.options = ('G0', 'G1', 'G2')")
 
 
 @pytest.mark.parametrize("options", ["", "through='origin', size=8, span=2, seed=3"])
@@ -271,13 +347,77 @@ def test_any_name_stays_distinct_and_stays_text(page):
     # As many boxes would look alike, whatever fonts this browser has.
     assert len({page.evaluate(PIXELS, label) for label in labels}) == 6
     for name in ODD:
-        expect(widget.locator(".taskorder-card")).to_contain_text(name)
-    for name in LONG:
-        expect(widget.locator(".taskorder-key")).to_contain_text(name)
-    boxes = whole.locator(".widget-checkbox label:visible").all_inner_texts()
-    expect(whole.get_by_label("inspect").locator("option")).to_have_text(["–", *boxes])
-    assert len({page.evaluate(PIXELS, box) for box in boxes}) == 6 and ODD[4] in boxes
+        expect(widget).to_contain_text(name, use_inner_text=True)
+    boxes = widget.locator("label:has([type=checkbox])").all_inner_texts()
+    expect(widget.get_by_label("inspect").locator("option")).to_have_text(["–", *boxes])
+    assert boxes == labels and ODD[4] in boxes
     expect(whole.locator("img, mjx-container, [data-mime-type$=stderr]")).to_have_count(0)
+
+
+PARTS = list(product(["books", "music"], ["en", "de", "fr"], ["2019", "2020"]))
+TWELVE = ["amazon_reviews_{}_{}_sentiment_{}_deduplicated_train".format(*parts) for parts in PARTS]
+# Whether all of an element's text is in sight: no box around it is smaller than what it holds.
+IS_WHOLE = """element => {
+    for (; !element.matches('.taskorder-view'); element = element.parentElement)
+        if (element.scrollHeight > element.clientHeight + 1 || element.scrollWidth > element.clientWidth + 1)
+            return false;
+    return true;
+}"""
+# For each edge in turn, point at it, and return the two tasks that are read out.
+POINT_AT_EDGES = """graph => {
+    const edges = [...graph.querySelectorAll(':scope > g:first-child path')]
+        .flatMap(each => each.getAttribute('d').split('M').slice(1));
+    const nodes = [...graph.querySelectorAll('.node')], box = graph.getBoundingClientRect();
+    const nodeAt = ([x, y]) => nodes.find(node => Math.hypot(node.cx.baseVal.value - x, node.cy.baseVal.value - y) < 1);
+    return edges.map(edge => {
+        const points = edge.split(' ').map(point => point.split(',').map(Number)), [x, y] = points[3];
+        graph.dispatchEvent(new PointerEvent('pointermove', {clientX: box.left + x, clientY: box.top + y}));
+        const read = graph.closest('.taskorder-view').querySelectorAll('.taskorder-reading .taskorder-name');
+        const ends = [points[0], points.at(-1)].map(end => nodeAt(end).ariaLabel.slice('task '.length));
+        return [[...read].map(name => name.title).sort(), ends.sort()];
+    });
+}"""
+
+
+def test_twelve_long_names_have_one_label_each_and_every_distance_can_be_read(page):
+    source = f"twelve = pd.DataFrame(np.random.default_rng(0).random((12, 12)), *[{TWELVE}] * 2)"
+    widget = run_cell(page, BAR, f"{source}\ndistance_explorer(twelve)").locator(".taskorder-live")
+    widget.scroll_into_view_if_needed()
+    ticks = "to.plots.plot_distances(twelve, ax=plt.Figure().subplots()).get_yticklabels()"
+    labels = value(page, f"[tick.get_text() for tick in {ticks}]")
+    assert all(part in label for label, parts in zip(labels, PARTS, strict=True) for part in parts)
+    graph = widget.get_by_label("distance graph")
+    expect(graph.locator("text")).to_have_text(labels)
+    expect(graph.locator("title")).to_have_text(TWELVE)
+    expect(widget.get_by_label("heat map").locator("text")).to_have_text(np.repeat(labels, 2).tolist())
+    expect(widget.get_by_label("pin last").locator("option")).to_have_text(["–", *labels])
+    expect(widget.locator("label:has([type=checkbox])")).to_have_text(labels)
+    assert widget.locator("label:has([type=checkbox])").last.get_attribute("title") == TWELVE[-1]
+
+    pointed = graph.evaluate(POINT_AT_EDGES)
+    assert len(pointed) == 132 and [ends for read, ends in pointed if read != ends] == []
+    node(widget, TWELVE[0]).hover()
+    expect(widget.locator("tbody th")).to_have_text(labels[1:])
+    assert widget.locator("table").evaluate(IS_WHOLE)
+
+    # A menu that is given all the room it wants is no wider.
+    widths = "e => [e.offsetWidth, (e.style.cssText = 'width: max-content; max-width: none', e.offsetWidth)]"
+    assert len(set(widget.get_by_label("pin last").evaluate(widths))) == 1
+    run_cell(page, BAR, "pass")
+
+
+def test_the_table_of_tries_shows_whole_orders_as_text(page):
+    names = [*TWELVE[:2], "cost $5 to $10"]
+    source = f"""priced = [to.Task(name, task.train, task.val) for name, task in zip({names}, tasks)]
+tried = order_playground(learner, priced, plan=priced)
+tried.buttons["Later"].click(), tried.buttons["Train"].click()
+tried.runs.drop(columns="accuracy")"""
+    shown = run_cell(page, BAR, source)
+    orders = rows(r"2019.*2020.*cost \$5 to \$10", r"2020.*2019.*cost \$5 to \$10")
+    expect(shown.locator("tbody td:nth-child(2)")).to_have_text(orders, use_inner_text=True)
+    expect(shown).to_contain_text(names[0])
+    expect(shown.locator("mjx-container")).to_have_count(0)
+    run_cell(page, BAR, "pass")
 
 
 def test_a_pin_outlasts_the_spelling_of_a_name_that_no_font_has(page):
@@ -322,18 +462,18 @@ display(hebrew, hebrew.value)"""
 
 def test_dragging_a_task_predicts_and_training_keeps_its_colour(page):
     widget = view(page, PLAYGROUND)
-    tasks, predicted = widget.get_by_role("option"), widget.get_by_text("predicted:")
+    tasks, predicted = widget.get_by_role("listbox").get_by_role("option"), widget.get_by_text("predicted:")
 
     def colours():
         curves = widget.get_by_label("scores of each task").locator("g").all()
-        return [(curve.text_content(), curve.get_attribute("stroke")) for curve in curves]
+        return [(curve.locator("text").text_content(), curve.get_attribute("stroke")) for curve in curves]
 
     before, planned = predicted.inner_text(), colours()
     x, y = centre(tasks.nth(1))
     drag(page, centre(tasks.nth(2)), (x, y - 8))
     expect(tasks).to_have_text(rows("1 G0", "2 G2", "3 G1"))
     expect(predicted).not_to_have_text(before)
-    output(page, PLAYGROUND).get_by_role("button", name="Train").click()
+    output(page, PLAYGROUND).get_by_role("button", name="Train", exact=True).click()
     expect(widget.locator("tbody th")).to_have_text(["planner", "try 1"])
     assert colours() != planned and dict(colours()) == dict(planned)
     curves = "playground.runs.accuracy.iloc[0].sort_index().sort_index(axis=1)"
@@ -345,9 +485,21 @@ def test_dragging_a_task_predicts_and_training_keeps_its_colour(page):
     assert trained == [["G0", "G2", "G1"], pytest.approx(float(shown), abs=0.0005)]
 
 
+def test_tries_are_grouped_by_the_method_in_the_menu(page):
+    widget = view(page, PLAYGROUND)
+    widget.get_by_label("method", exact=True).select_option(label="AnalyticHead()")
+    expect(widget).to_contain_text("These predictions are for plain")
+    widget.get_by_role("button", name="Train all tried").click()
+    expect(widget.get_by_role("region", name="AnalyticHead()")).to_contain_text("2 orders end within 0.000")
+    averages = "[to.train(learner, tasks, order).average for order in playground.runs.order[:2]]"
+    plain = widget.get_by_role("region", name="plain")
+    expect(plain).to_contain_text(f"2 orders end within {np.ptp(value(page, averages)):.3f}")
+    expect(widget.get_by_label("orders by method").locator("circle")).to_have_count(4)
+
+
 def test_the_guide_runs_on_after_a_task_is_moved_by_the_keyboard(page):
     run_cell(page, SPARE, "playground.tasks.options = ('G0', 'G1', 'G2')")
-    tasks = view(page, PLAYGROUND).get_by_role("option")
+    tasks = view(page, PLAYGROUND).get_by_role("listbox").get_by_role("option")
     expect(tasks).to_have_text(rows("G0", "G1", "G2"))
     tasks.first.press("ArrowDown")
     page.keyboard.press("Shift+ArrowUp")
@@ -366,12 +518,12 @@ def test_the_guide_runs_on_after_a_task_is_moved_by_the_keyboard(page):
         expect(run_cell(page, SPARE, source).locator("[data-mime-type$=stderr]")).to_have_count(0)
 
 
-# For each piece of text in a view: its height in pixels, how far it sticks out, and how light it is.
+# For each piece of text in a view: its height in pixels, how far it is out of reach, and how light it is.
 TEXTS = """view => [...view.querySelectorAll('text:not(.on-handle), td, strong')].filter(e => e.textContent).map(e => {
     const box = e.getBoundingClientRect(), frame = view.getBoundingClientRect(), style = getComputedStyle(e);
     const matrix = e.getScreenCTM?.() ?? {a: 1, b: 0};
     return [parseFloat(style.fontSize) * Math.hypot(matrix.a, matrix.b),
-            Math.max(frame.left - box.left, box.right - frame.right),
+            e.closest('[style*=overflow-x]') ? 0 : Math.max(frame.left - box.left, box.right - frame.right),
             Number((e.getScreenCTM ? style.fill : style.color).match(/\\d+/)[0])];
 })"""
 

@@ -19,7 +19,7 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 from ..base.arguments import whole_number
-from ..base.labels import PATH_COLOURS
+from ..base.labels import PATH_COLOURS, Lettering
 from ..base.tables import distance_table
 from ..data.tasks import Task, tasks_by_name
 from ..distances import MEASURES, distance_tables
@@ -88,31 +88,12 @@ def _shaded(table: pd.DataFrame) -> dict[str, Any]:
         "directed": not table.equals(table.T),
     }
 
-# %% ../../nbs/widgets/distances.ipynb #7ce5a5f5
-def _menu(description: str, options: list[Any]) -> ipywidgets.Dropdown:
-    look = {"style": {"description_width": "4.5em"}, "layout": {"width": "18em"}}
-    return ipywidgets.Dropdown(options=options, description=description, **look)
-
-
+# %% ../../nbs/widgets/distances.ipynb #443f0096
 def _chosen(menu: ipywidgets.Dropdown) -> Any:
     "The chosen task, or `None`. A menu shows `None` as blank, so its entry for no task is the empty text."
     return None if menu.value == "" else menu.value
 
-
-def _position(menu: ipywidgets.Dropdown) -> int | None:
-    "The chosen task's position in the table, or `None`."
-    # A menu's index may still be the old one when its value announces a change.
-    return None if _chosen(menu) is None else [name for _, name in menu.options].index(menu.value) - 1
-
-
-def _relabel(menu: ipywidgets.Dropdown, labelled: Iterable[tuple[str, Any]]) -> None:
-    "List these labels and tasks, and keep the choice."
-    index = menu.index
-    with menu.hold_sync():
-        menu.options = [("–", ""), *labelled]
-        menu.index = index or 0
-
-# %% ../../nbs/widgets/distances.ipynb #98ea6fce
+# %% ../../nbs/widgets/distances.ipynb #2c83e0e5
 class DistanceExplorer(Panel):
     "The widget that `distance_explorer` returns. All `tables` have the same tasks in the same order."
 
@@ -123,20 +104,21 @@ class DistanceExplorer(Panel):
         self._rng = np.random.default_rng(seed)
         self._priority = self._rng.random(len(self._names))
         setting = task_setting(self._names)
-        setting |= {"ramp": _RAMP, "measures": {name: _shaded(table) for name, table in tables.items()}}
+        measures = [_shaded(table) | {"name": name} for name, table in tables.items()]
+        goals = ["max", "min", "random"]
+        setting |= {"ramp": _RAMP, "measures": measures, "goals": goals}
 
-        self.measure = _menu("measure", list(tables))
-        self.goal = _menu("path", ["max", "min", "random"])
-        task_menus = [_menu(text, []) for text in ("pin first", "pin last", "inspect", "edge to")]
-        self.first, self.last, self.task, self.other = task_menus
-        self.kept = {name: ipywidgets.Checkbox(True, tooltip=str(name), indent=False) for name in self._names}
-        self._on_label(setting["labels"][0])
-        again = ipywidgets.Button(description="New random path")
-        again.on_click(lambda _: self._update(self._show_random))
-        keep = ipywidgets.Label("keep", layout={"margin": "2px 10px 2px 28px"})
-        rows = [[self.measure, self.goal, again], task_menus, [keep, *self.kept.values()]]
-        watched = [self.measure, self.goal, *task_menus, *self.kept.values()]
-        self._assemble("distances.js", setting, rows, watched)
+        self.measure = ipywidgets.Dropdown(options=list(tables))
+        self.goal = ipywidgets.Dropdown(options=goals)
+        options = [("–", ""), *zip(setting["labels"], self._names, strict=True)]
+        self.first, self.last, self.task, self.other = (
+            ipywidgets.Dropdown(options=options) for _ in range(4)
+        )
+        self.kept = {name: ipywidgets.Checkbox(True) for name in self._names}
+        controls = {key: getattr(self, key) for key in ("measure", "goal", "first", "last", "task", "other")}
+        controls |= {f"keep {task}": box for task, box in enumerate(self.kept.values())}
+        controls["again"] = self._button("New random path", self._show_random)
+        self._assemble("distances.js", setting, controls)
 
     @property
     def value(self) -> Route:
@@ -150,53 +132,18 @@ class DistanceExplorer(Panel):
         self._priority = self._rng.random(len(self._names))
         self.goal.value = "random"
 
-    def _on_label(self, labels: list[str]) -> None:
-        for menu in (self.first, self.last, self.task, self.other):
-            _relabel(menu, zip(labels, self._names, strict=True))
-        for label, box in zip(labels, self.kept.values(), strict=True):
-            box.description = label.replace("\\", "\\\\").replace("$", r"\$")  # or they are read as maths
-
-    def _on_pick(self, tasks: list[int]) -> None:
-        self.task.index, self.other.index = [*(task + 1 for task in tasks), 0, 0][:2]
-
-    def _on_pin(self, task: int, end: str) -> None:
-        menu = {"first": self.first, "last": self.last}[end]
-        was_pinned = _position(menu) == task
-        self._unpin(task)
-        if not was_pinned:
-            menu.index = task + 1
-            self.kept[self._names[task]].value = True
-
-    def _on_keep(self, task: int) -> None:
-        if (box := self.kept[self._names[task]]).value:
-            self._unpin(task)
-        box.value = not box.value
-
-    def _unpin(self, task: int) -> None:
-        for menu in (self.first, self.last):
-            if _position(menu) == task:
-                menu.index = 0
-
-    def _state(self) -> dict[str, Any]:
-        picked = dict.fromkeys(map(_position, (self.task, self.other)))
-        return {
-            "measure": self.measure.value,
-            "colour": PATH_COLOURS[self.goal.value],
-            "kept": [box.value for box in self.kept.values()],
-            "first": _position(self.first),
-            "last": _position(self.last),
-            "picked": [task for task in picked if task is not None],
-        }
-
     def _result(self) -> dict[str, Any]:
         route = self.value
         lengths = _all_lengths(route.distances, _chosen(self.first), _chosen(self.last))
         path = [self._names.index(name) for name in route.order]
         drawn = {"path": path, "length": float(route.length), "lengths": histogram(lengths, route.length)}
-        return drawn | _describe(route, lengths)
+        return drawn | _describe(route, lengths) | {"colour": PATH_COLOURS[self.goal.value]}
 
     def _draw_still(self, figure: Figure) -> None:
-        figure.set_size_inches(10, 4.2)
+        names = Lettering(self._names)
+        margin = 0.12 * max(0, names.longest - 6)  # inches, for the labels
+        width, height = names.size(5 + margin, 4.2 + margin / 2)
+        figure.set_size_inches(2 * width, height)
         left, right = figure.subplots(1, 2)
         table = self._tables[self.measure.value]
         order = [self._names[task] for task in self._view.scene.get("path", [])]

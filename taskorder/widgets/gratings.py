@@ -21,8 +21,7 @@ _DOTS = 300
 
 
 def _slider(name: str, value: float, low: float, high: float) -> ipywidgets.FloatSlider:
-    look = {"style": {"description_width": "6.5em"}, "layout": {"width": "26em"}}
-    return ipywidgets.FloatSlider(value, min=low, max=high, step=0.05, description=name, **look)
+    return ipywidgets.FloatSlider(value, min=low, max=high, step=0.05, description=name)
 
 # %% ../../nbs/widgets/gratings.ipynb #51dcf562
 class GratingExplorer(Panel):
@@ -36,7 +35,7 @@ class GratingExplorer(Panel):
         self.frequency = _slider("frequency ω", 3, 0, 6)
         self.phase = _slider("phase φ", 0, 0, 1)
         self.boundary = _slider("boundary", 0.8, -3.15, 3.15)
-        self._sliders = {key: getattr(self, key) for key in ("orientation", "frequency", "phase", "boundary")}
+        sliders = {key: getattr(self, key) for key in ("orientation", "frequency", "phase", "boundary")}
         _ = self.value  # bad options fail here, in the cell
         n_train = options["n_train"]
         offsets, phases, _ = _draw_parameters(name, "train", n_train, (0, 0), (1, 0), options["seed"], "mean")
@@ -46,28 +45,20 @@ class GratingExplorer(Panel):
             "span": float(options["span"]),
             "through": options["through"],
             "colours": PALETTE[:2],
-            "sliders": {key: each.get_state(["min", "max", "step"]) for key, each in self._sliders.items()},
+            "sliders": {
+                key: each.get_state(["description", "min", "max", "step"]) for key, each in sliders.items()
+            },
             "offsets": offsets[:_DOTS].round(6).tolist(),
             "phases": phases[:_DOTS].round(6).tolist(),
         }
-        sliders = list(self._sliders.values())
-        self._assemble("gratings.js", setting, [sliders[:2], sliders[2:]], sliders)
+        self._assemble("gratings.js", setting, sliders)
 
     @property
     def value(self) -> GratingTask:
         "The task that the sliders describe."
-        state = self._state()
-        mean = state["orientation"], state["frequency"]
-        normal = np.cos(state["boundary"]), np.sin(state["boundary"])
+        mean = self.orientation.value, self.frequency.value
+        normal = np.cos(self.boundary.value), np.sin(self.boundary.value)
         return grating_task(self._name, mean, normal, **self._options)
-
-    def _state(self) -> dict[str, Any]:
-        # A slider in the browser answers 5 with 5.000000000000001.
-        return {key: round(slider.value, 12) for key, slider in self._sliders.items()}
-
-    def _on_move(self, **values: float) -> None:
-        for key, value in values.items():
-            self._sliders[key].value = value
 
     def _draw_still(self, figure: Figure) -> None:
         figure.set_size_inches(7.5, 2.1)

@@ -7,8 +7,8 @@ __all__ = ['task_setting', 'histogram', 'Panel']
 
 # %% ../../nbs/widgets/live.ipynb #a2a366f9
 import json
+import sys
 from collections.abc import Callable, Iterable
-from functools import partial
 from importlib.resources import files
 from io import BytesIO
 from typing import Any
@@ -34,7 +34,7 @@ class _View(anywidget.AnyWidget):
 
     def __init__(self, script: str, setting: dict[str, Any]) -> None:
         self._script = _read("shared.js") + _read(script)
-        self._esm = f"{self._script}export default {{ render }};"
+        self._esm = f"{self._script}export default liveWidget;"
         self._css = _read("style.css")
         super().__init__(setting=setting, layout={"width": "100%", "margin": "0"})
 
@@ -46,17 +46,15 @@ class _View(anywidget.AnyWidget):
         return {"text/html": f"<div><style>{self._css}</style><script>{script}</script></div>"}
 
 # %% ../../nbs/widgets/live.ipynb #c54e14e7
-_WIDTHS = (200, 20, 14, 9)  # of the whole name, and then of its labels
-
-
 def task_setting(names: Iterable[Any]) -> dict[str, Any]:
     "The `names`, `labels` and `colours` of these tasks, as lists in their order, and the labels as `spelt` in figures."
     texts = [str(name) for name in names]
 
     def labels(spell: Callable[[str], str]) -> list[list[str]]:
-        return [[*map(short_labels(texts, width, spell).__getitem__, texts)] for width in _WIDTHS]
+        both = short_labels(texts, sys.maxsize, spell), short_labels(texts, spell=spell)
+        return [[each[text] for text in texts] for each in both]
 
-    whole, *short = labels(str)
+    whole, short = labels(str)
     setting = {"names": whole, "labels": short, "colours": [*map(task_colours(texts).get, texts)]}
     return setting if "".join(texts).isascii() else setting | {"spelt": labels(drawable)}
 
@@ -71,30 +69,42 @@ def histogram(values: np.ndarray, marked: float) -> dict[str, Any]:
 
 # %% ../../nbs/widgets/live.ipynb #a9879139
 class Panel(ipywidgets.VBox):
-    """Controls above a view.
+    "A view and the controls that hold its state. A subclass calls `_assemble` once, and defines `_draw_still`."
 
-    A subclass calls `_assemble` once, and defines the three methods that follow it. The view's action `name`
-    calls its method `_on_name`.
-    """
-
-    def _assemble(
-        self, script: str, setting: dict[str, Any], rows: Iterable[Iterable[Any]], watched: Iterable[Any]
-    ) -> None:
-        "Lay out these rows of controls, and send a scene now and whenever a `watched` control changes."
-        self._busy = False
+    def _assemble(self, script: str, setting: dict[str, Any], controls: dict[str, Any]) -> None:
+        "Send a scene now, and whenever one of these controls changes. The view knows them by these names."
+        self._controls = controls
+        self._is_acting = False
+        self._error = ""
         self._answered = 0
         self._saved_id: str | None = None
         self._view = _View(script, setting)
         self._view.on_msg(self._receive)
-        boxes = [ipywidgets.HBox(list(row)).add_class("taskorder-controls") for row in rows]
-        self.children = [*boxes, self._view]
-        for control in watched:
-            control.observe(lambda _: self._update(), ["value", "options"])
+        self.children = [self._view]
+        for control in controls.values():
+            traits = ["index", "options"] if control.has_trait("index") else ["value"]
+            control.observe(lambda _: self._update(), traits)
         self._update()
 
+    def _button(self, text: str, action: Callable[[], object]) -> ipywidgets.Button:
+        button = ipywidgets.Button(description=text)
+        button.on_click(lambda _: self._update(action))
+        return button
+
+    def _set(self, name: str, value: Any) -> None:
+        "Make one change that the view asks for."
+        if isinstance(control := self._controls[name], ipywidgets.Button):
+            control.click()
+        else:
+            setattr(control, "index" if control.has_trait("index") else "value", value)
+
     def _state(self) -> dict[str, Any]:
-        "The part of the scene that the controls give, whatever they hold."
-        raise NotImplementedError
+        "The part of the scene that the controls give, whatever they hold. A menu gives its index."
+        return {
+            name: control.index or 0 if control.has_trait("index") else control.value
+            for name, control in self._controls.items()
+            if control.has_trait("value")
+        }
 
     def _result(self) -> dict[str, Any]:
         "The part of the scene that is computed, and left out if that fails."
@@ -104,25 +114,28 @@ class Panel(ipywidgets.VBox):
         "Draw the picture for viewers that run no scripts."
         raise NotImplementedError
 
+    def _attempt(self, step: Callable[[], Any]) -> Any:
+        try:
+            return step()
+        except (Exception, KeyboardInterrupt) as error:
+            self._error = self._error or str(error) or type(error).__name__
+
     def _update(self, action: Callable[[], object] = lambda: None) -> None:
         "Act, then send one scene, however many controls the action sets."
-        if self._busy:
-            return
-        self._busy = True
-        scene = {"turn": self._view.scene.get("turn", 0) + 1, "answered": self._answered, "error": ""}
-        for step in (action, lambda: scene.update(self._state()), lambda: scene.update(self._result())):
-            try:
-                step()
-            except (Exception, KeyboardInterrupt) as error:
-                scene["error"] = scene["error"] or str(error) or type(error).__name__
-        self._busy = False
-        self._view.scene = scene
+        is_nested = self._is_acting
+        self._is_acting = True
+        self._attempt(action)
+        self._is_acting = is_nested
+        if not is_nested:
+            scene = self._state() | (self._attempt(self._result) or {})
+            turn = self._view.scene.get("turn", 0) + 1
+            self._view.scene = scene | {"turn": turn, "answered": self._answered, "error": self._error}
+            self._error = ""
 
     def _receive(self, _: Any, message: dict[str, Any], __: Any) -> None:
-        if "action" in message:
+        if "changes" in message:
             self._answered = max(self._answered, message["asked"])
-            details = dict(message["action"])
-            self._update(partial(getattr(self, f"_on_{details.pop('name')}"), **details))
+            self._update(lambda: [self._set(*change) for change in message["changes"].items()])
         elif self._saved_id:  # the view has settled
             update_display(self._view.saved(), raw=True, display_id=self._saved_id)
 

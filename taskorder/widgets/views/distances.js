@@ -2,8 +2,9 @@
 
 const MOST_UPRIGHT = 12;
 const MOST_WITH_ALL_EDGES = 20;
-const MOST_LINES_OF_ORDER = 8;
-const ROOM_FOR_DISTANCES = 170;
+const LEAST_RADIUS = 75;
+const LEAST_HEAT_MAP = 200;
+const ROW_HEIGHT = 22;
 
 function steps(path) {
   return path.slice(1).map((to, index) => [path[index], to]);
@@ -65,14 +66,15 @@ function circle(count, size, labelWidth, directed) {
   return { height, radius, place, outline, arc, head, label, nearest };
 }
 
-function createView(root, { names, labels: shortened, respelt, colours, ramp, measures }, kernel) {
+function createView(root, setting, kernel) {
+  const { names, labels, colours, ramp, measures, goals } = setting;
   const tasks = names.map((_, task) => task);
-  const reading = html("div", { class: "taskorder-reading", style: `height: ${22 * Math.min(names.length, 6) + 6}px` });
-  let scene, width, measure, labels, tableLabels, highlighters;
+  const reading = html("div", { class: "taskorder-reading" });
+  let scene, measure, highlighters;
   let hovered = [];
+  let pressed = [];
 
   const shade = ([from, to]) => ramp[measure.shades[from][to]];
-  const named = (task) => [swatch(colours[task]), html("bdi", { title: names[task] }, tableLabels[task])];
   const keptEdges = () => edgesAmong(tasks.filter((task) => scene.kept[task]), measure.directed);
   const touching = (subject) => edgesAmong(tasks, measure.directed).filter((edge) =>
     subject.length === 2
@@ -85,10 +87,10 @@ function createView(root, { names, labels: shortened, respelt, colours, ramp, me
     for (const highlighter of highlighters) highlighter(subject);
     const [task, other] = subject;
     const others = other === undefined ? tasks.filter((each) => each !== task) : [other];
-    const both = (each) => [named(each), digits(measure.distances[task][each]), digits(measure.distances[each][task])];
+    const both = (each) => [named(setting, each), digits(measure.distances[task][each]), digits(measure.distances[each][task])];
     reading.replaceChildren(
       subject.length
-        ? table([named(task), "from it", "to it"], others.map(both))
+        ? table([named(setting, task), "from it", "to it"], others.map(both))
         : caption("Point at a task, an edge or a cell to read its distances both ways."),
     );
   }
@@ -99,10 +101,10 @@ function createView(root, { names, labels: shortened, respelt, colours, ramp, me
     highlight();
   }
 
+  // A menu's first entry is no task.
   function pick(subject) {
-    scene.picked = String(subject) === String(scene.picked) ? [] : subject;
-    kernel.send({ name: "pick", tasks: scene.picked });
-    draw(scene, width);
+    const [task = -1, other = -1] = String(subject) === String(scene.picked) ? [] : subject;
+    kernel.set({ task: task + 1, other: other + 1 });
   }
 
   function pointable(element, subjectAt) {
@@ -111,9 +113,12 @@ function createView(root, { names, labels: shortened, respelt, colours, ramp, me
       element.style.cursor = subject.length ? "pointer" : "";
       hover(subject);
     };
-    const onclick = (event) => pick(subjectAt(event));
-    return filled(element, { onpointermove, onclick, onpointerleave: () => hover([]) }, []);
+    // A click's own position is rounded, and could be nearer to another edge.
+    const onpointerdown = (event) => (pressed = subjectAt(event));
+    return filled(element, { onpointermove, onpointerdown, onclick: () => pick(pressed), onpointerleave: () => hover([]) }, []);
   }
+
+  const pinsOf = (task) => ["first", "last"].filter((end) => scene[end] === task + 1);
 
   function node(task, layout) {
     const [cx, cy] = layout.place(task);
@@ -130,11 +135,12 @@ function createView(root, { names, labels: shortened, respelt, colours, ramp, me
       "data-focus": `task ${task}`,
       tabindex: task === (scene.picked[0] ?? 0) ? 0 : -1,
     };
-    const pins = ["first", "last"].filter((end) => scene[end] === task).join(", ");
+    const pins = pinsOf(task).join(", ");
     const onkeydown = keys({ ...moves, Enter: choose, " ": choose, Escape: () => pick([]) });
     return svg(
       "g",
       { onkeydown },
+      svg("title", {}, names[task]),
       svg("circle", { cx, cy, r, fill: colours[task], stroke: colours[task], ...attributes }),
       filled(layout.label(task, labels[task]), { "data-task": task, class: scene.kept[task] ? null : "dropped" }, []),
       pins && text(...layout.place(task, -26), "middle", pins, { class: "pin" }),
@@ -147,7 +153,7 @@ function createView(root, { names, labels: shortened, respelt, colours, ramp, me
     const others = tasks.length <= MOST_WITH_ALL_EDGES ? keptEdges() : [];
     const arcs = paths(others, (edge) => ({ stroke: shade(edge) }), (edge) => `M${layout.outline(edge).join(" ")}`);
     const faint = svg("g", { fill: "none", "stroke-width": 1.3 }, arcs);
-    const bold = svg("g", { class: "path" }, path.map((edge) => [
+    const bold = svg("g", { class: "path awaited" }, path.map((edge) => [
       layout.arc(edge, { class: "border", "stroke-width": 6 }),
       layout.arc(edge, { stroke: scene.colour, "stroke-width": 3 }),
       layout.head(edge, 6, scene.colour),
@@ -171,7 +177,7 @@ function createView(root, { names, labels: shortened, respelt, colours, ramp, me
       const point = pointerIn(drawn, event);
       const near = tasks.find((task) => Math.hypot(...layout.place(task).map((each, axis) => each - point[axis])) < 12);
       if (near !== undefined) return [near];
-      return layout.nearest(point, path) ?? layout.nearest(point, [...touching(scene.picked), ...others]) ?? [];
+      return layout.nearest(point, [...path, ...touching(scene.picked), ...others]) ?? [];
     });
   }
 
@@ -197,10 +203,11 @@ function createView(root, { names, labels: shortened, respelt, colours, ramp, me
       const [x, y] = [left + middle(task), side + 12];
       const look = { "data-task": task, class: scene.kept[task] ? null : "dropped" };
       const turned = slanted ? { transform: `rotate(-60 ${x} ${y})` } : {};
-      return [
+      return titled(
+        names[task],
         text(left - 5, 2 + middle(task), "end", labels[task], look),
         text(x, y, slanted ? "end" : "middle", labels[task], { ...look, ...turned }),
-      ];
+      );
     });
     const lit = svg("g", { class: "lit" });
     highlighters.push(([task, other]) => {
@@ -210,7 +217,7 @@ function createView(root, { names, labels: shortened, respelt, colours, ramp, me
     });
 
     const height = side + (slanted ? 0.87 * labelWidth + 20 : 24);
-    const drawn = picture("heat map", size, height, svg("g", { class: "cells" }, cells), dots, written, lit);
+    const drawn = picture("heat map", size, height, svg("g", { class: "cells" }, cells), svg("g", { class: "awaited" }, dots), written, lit);
     return pointable(drawn, (event) => {
       if (event.target.dataset.task) return [Number(event.target.dataset.task)];
       const [x, y] = pointerIn(drawn, event);
@@ -228,49 +235,60 @@ function createView(root, { names, labels: shortened, respelt, colours, ramp, me
     const [task, other] = scene.picked;
     if (!kernel.live) return null;
     if (task === undefined || other !== undefined) return html("div", { class: "taskorder-actions" }, caption("Click a task to pin or drop it."));
-    const button = (words, action) => {
-      const onclick = () => kernel.send({ ...action, task });
-      return html("button", { type: "button", "data-focus": action.end ?? "keep", onclick, onkeydown: keys({ Enter: onclick }) }, words);
+    const unpinned = Object.fromEntries(pinsOf(task).map((end) => [end, 0]));
+    const action = (words, focus, changes) => button(words, () => kernel.set({ ...unpinned, ...changes }), { "data-focus": focus });
+    const pin = (end) =>
+      end in unpinned ? action(`Unpin ${end}`, end, {}) : action(`Pin ${end}`, end, { [end]: task + 1, [`keep ${task}`]: true });
+    const keep = action(scene.kept[task] ? "Drop" : "Keep", "keep", { [`keep ${task}`]: !scene.kept[task] });
+    return html("div", { class: "taskorder-actions" }, named(setting, task), pin("first"), pin("last"), keep);
+  }
+
+  function controls() {
+    const taskMenus = { first: "pin first", last: "pin last", task: "inspect", other: "edge to" };
+    const again = button("New random path", () => kernel.set({ again: true }));
+    const checkBox = (task) => {
+      const box = html("input", { type: "checkbox", onchange: () => kernel.set({ [`keep ${task}`]: box.checked }) });
+      const show = (next) => (box.checked = next[`keep ${task}`]);
+      return Object.assign(html("label", { title: names[task] }, box, named(setting, task)), { show });
     };
-    const pin = (end) => button(`${scene[end] === task ? "Unpin" : "Pin"} ${end}`, { name: "pin", end });
-    const keep = button(scene.kept[task] ? "Drop" : "Keep", { name: "keep" });
-    return html("div", { class: "taskorder-actions" }, html("span", {}, named(task)), pin("first"), pin("last"), keep);
+    return [
+      [menu(kernel, "measure", "measure", measures.map(({ name }) => name)), menu(kernel, "goal", "path", goals), again],
+      Object.entries(taskMenus).map(([name, words]) => menu(kernel, name, words, ["–", ...labels], ["no task", ...names])),
+      ["keep", ...tasks.map(checkBox)],
+    ];
   }
 
-  function key() {
-    const entries = tasks.filter((task) => labels[task] !== names[task]);
-    const entry = (task) => html("span", {}, swatch(colours[task]), html("b", {}, labels[task]), " ", html("bdi", {}, names[task]));
-    return entries.length > 0 && html("div", { class: "taskorder-key" }, entries.map(entry));
-  }
-
-  function draw(nextScene, nextWidth) {
-    [scene, width] = [nextScene, nextWidth];
+  function draw(next, width) {
+    const picked = [...new Set([next.task - 1, next.other - 1])].filter((task) => task >= 0);
+    scene = { ...next, picked, kept: tasks.map((task) => next[`keep ${task}`]) };
     measure = measures[scene.measure];
     highlighters = [];
-    const size = columnWidth(width);
-    const fitting = (room) => [names, ...shortened].find((each) => widest(each, root) <= room);
-    labels = fitting(0.24 * size) ?? tasks.map((task) => String(task + 1));
-    tableLabels = fitting(size - ROOM_FOR_DISTANCES) ?? labels;
-    const inOrder = widest([names.join(" → ")], root) <= MOST_LINES_OF_ORDER * width ? names : labels;
+    // Long labels widen the graph, and one that can't fit scrolls sideways.
+    const labelWidth = widest(labels, root);
+    const across = (radius) => Math.ceil(2 * (radius + labelWidth + 20));
+    const least = across(LEAST_RADIUS);
+    const left = clamp(across(clamp(11 * tasks.length, LEAST_RADIUS, 130)), columnWidth(width), width);
+    const drawn = width < least ? html("div", { style: "overflow-x: auto" }, graph(least)) : graph(left);
+    const isStacked = width - left - GAP < labelWidth + LEAST_HEAT_MAP;
+    const size = Math.min(500, isStacked ? width : width - left - GAP);
+    // The table must not push away a heat map under it, at which the pointer may be.
+    const rows = isStacked ? tasks.length : Math.min(tasks.length, MOST_UPRIGHT);
+    reading.style.minHeight = `${ROW_HEIGHT * rows + 6}px`;
     const mark = { at: scene.length, stroke: scene.colour, "stroke-width": 3 };
-    const lengths = scene.path && histogram(scene.lengths, [mark], "lengths of the paths", size);
+    const lengths = scene.path && awaited(histogram(scene.lengths, [mark], "lengths of the paths", size));
     redraw(
       root,
-      scene.path && card(scene.title, { order: arrows(scene.path.map((task) => inOrder[task])), length: scene.standing }),
+      scene.path && awaited(card(scene.title, { order: arrows(setting, scene.path), length: scene.standing })),
       row(
-        column(size, graph(size), actions(), reading),
-        column(size, caption(`${scene.measure}, from row to column`), heatMap(size), colourBar(), lengths),
+        column(left, drawn, actions(), reading),
+        column(size, caption(`${measure.name}, from row to column`), heatMap(size), colourBar(), lengths),
       ),
-      key(),
     );
     highlight();
   }
 
-  // Only the browser knows which names the menus and check boxes would show as boxes.
-  if (respelt) kernel.send({ name: "label", labels: shortened[0] });
-
   // The keyboard points at the task that has the focus.
   root.addEventListener("focusin", ({ target }) => target.matches(".node:focus-visible") && hover([Number(target.dataset.task)]));
   root.addEventListener("focusout", ({ target }) => target.matches(".node") && hover([]));
-  return draw;
+  return { controls: kernel.live ? controls() : [], draw };
 }

@@ -37,17 +37,39 @@ function createView(root, setting, kernel) {
   }
 
   // Values land on the sliders' steps, so that the two agree.
-  function move(values) {
-    for (const [name, value] of Object.entries(values)) {
-      const { min, max, step } = sliders[name];
-      scene[name] = clamp(Number((Math.round(value / step) * step).toFixed(6)), min, max);
-    }
-    draw(scene, width);
+  function snapped(name, value) {
+    const { min, max, step } = sliders[name];
+    return clamp(Number((Math.round(value / step) * step).toFixed(6)), min, max);
   }
 
-  function tell() {
-    const { orientation, frequency, boundary } = scene;
-    kernel.send({ name: "move", orientation, frequency, boundary });
+  function move(values) {
+    const changes = Object.entries(values).map(([name, value]) => [name, snapped(name, value)]);
+    if (changes.some(([name, value]) => value !== scene[name])) kernel.set(Object.fromEntries(changes));
+  }
+
+  function slider(name) {
+    const { description, ...limits } = sliders[name];
+    const input = (type, handlers) => html("input", { type, "aria-label": description, ...limits, ...handlers });
+    const range = input("range", { oninput: () => move({ [name]: range.valueAsNumber }) });
+    // Leaving the box redraws the handle to which the focus is on its way.
+    const onblur = ({ relatedTarget }) => relatedTarget?.isConnected === false && focusOn(root, relatedTarget.dataset.focus);
+    const box = input("number", { onchange: typed, onblur });
+    let shown;
+    function write() {
+      range.value = shown;
+      box.value = Number(shown.toFixed(2)) === shown ? shown.toFixed(2) : shown;
+    }
+    function typed() {
+      if (box.value) move({ [name]: box.valueAsNumber });
+      write();
+    }
+    // A number that is being typed is left alone.
+    function show(next) {
+      if (next[name] === shown) return;
+      shown = next[name];
+      write();
+    }
+    return Object.assign(html("label", { class: "slider" }, html("span", {}, description), range, box), { show });
   }
 
   function pointed(event) {
@@ -61,20 +83,17 @@ function createView(root, setting, kernel) {
       const [orientation, frequency] = pointed(event).map((each, axis) => from[axis] + each - grabbed[axis]);
       move({ orientation, frequency });
     };
-    drag(root, start, follow, tell);
+    drag(root, start, follow);
   }
 
   function dragBoundary(start) {
     const bearing = (event) => Math.atan2(...pointed(event).map((each, axis) => each - pivot()[axis]).reverse());
     const turn = scene.boundary - bearing(start);
-    drag(root, start, (event) => move({ boundary: wrapped(bearing(event) + turn) }), tell);
+    drag(root, start, (event) => move({ boundary: wrapped(bearing(event) + turn) }));
   }
 
   function nudge(name, by) {
-    return () => {
-      move({ [name]: scene[name] + by * sliders[name].step });
-      tell();
-    };
+    return () => move({ [name]: scene[name] + by * sliders[name].step });
   }
 
   function handle(name, [across, up], look, onpointerdown, [horizontal, vertical]) {
@@ -151,5 +170,5 @@ function createView(root, setting, kernel) {
     );
   }
 
-  return draw;
+  return { controls: [["orientation", "frequency"].map(slider), ["phase", "boundary"].map(slider)], draw };
 }

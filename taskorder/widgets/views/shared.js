@@ -1,9 +1,10 @@
 // What every view uses: elements, labels, axes, dragging, and the two ways to be shown.
-// One view's file follows this one, and defines `createView(root, setting, kernel)`. That returns a function which
-// draws a scene at a width. `kernel.send(action)` asks Python for the next scene, if `kernel.live`.
+// One view's file follows this one, and defines `createView(root, setting, kernel)`. That returns its rows of
+// `controls`, and `draw(scene, width)`. A view never changes a scene itself: it calls `kernel.set(changes)`.
 
 const FONT_SIZE = 12;
 const GAP = 20;
+const PATIENCE_MS = 150; // so that a prompt answer makes nothing flicker
 
 // Elements. A child that is a string becomes a text node, so a task's name is never read as HTML.
 
@@ -55,6 +56,11 @@ function row(...children) {
   return html("div", { class: "taskorder-row" }, children);
 }
 
+// What only the kernel can compute, and so fades while its answer is late.
+function awaited(...children) {
+  return html("div", { class: "awaited" }, children);
+}
+
 function caption(words) {
   return html("div", { class: "taskorder-caption" }, words);
 }
@@ -63,9 +69,25 @@ function swatch(colour) {
   return html("span", { class: "taskorder-swatch", style: `background: ${colour}` });
 }
 
-// Each name is isolated, or two that are written from right to left would swap places.
-function arrows(names) {
-  return names.map((name, place) => [place > 0 && " → ", html("bdi", {}, name)]);
+// A task's colour and label, with its name for a tooltip. It is isolated, or two labels that are written from right to
+// left would swap places.
+function named({ names, labels, colours }, task) {
+  return html("span", { class: "taskorder-name", title: names[task] }, swatch(colours[task]), html("bdi", {}, labels[task]));
+}
+
+function arrows(setting, order) {
+  return order.map((task, place) => [place > 0 && " → ", named(setting, task)]);
+}
+
+function titled(words, ...children) {
+  return svg("g", {}, svg("title", {}, words), children);
+}
+
+// A touch screen has no tooltips.
+function nameKey(setting) {
+  const { names = [], labels } = setting;
+  const entry = (name, task) => name !== labels[task] && html("span", {}, named(setting, task), " = ", html("bdi", {}, name));
+  return html("div", { class: "taskorder-key" }, names.map(entry));
 }
 
 function table(headings, rows) {
@@ -109,13 +131,12 @@ function hasFont(words) {
 // The setting, with Latin spellings for the names that this browser would draw as boxes.
 function legible(setting) {
   if (!setting.spelt) return setting;
-  const [whole, ...short] = setting.spelt;
+  const [whole, short] = setting.spelt;
   const boxed = setting.names.map((name, task) => name !== whole[task] && !hasFont(name));
   return {
     ...setting,
-    respelt: boxed.includes(true),
     names: setting.names.map((name, task) => (boxed[task] ? `${name} (${whole[task]})` : name)),
-    labels: setting.labels.map((labels, size) => labels.map((label, task) => (boxed[task] ? short[size][task] : label))),
+    labels: setting.labels.map((label, task) => (boxed[task] ? short[task] : label)),
   };
 }
 
@@ -176,7 +197,7 @@ function pointerIn(element, event) {
 }
 
 // The root follows the pointer, because it outlives each drawing.
-function drag(root, start, move, drop) {
+function drag(root, start, move, drop = () => {}) {
   if (start.button !== 0) return;
   const dragging = new AbortController();
   root.setPointerCapture(start.pointerId);
@@ -212,18 +233,44 @@ function redraw(part, ...children) {
   if (focused) focusOn(part, focused);
 }
 
+// Controls. They outlive each drawing, so an open menu stays open. Each has `show(scene)`, unless it is a button.
+
+function menu(kernel, name, words, labels, names = labels) {
+  const options = labels.map((label, index) => html("option", { title: names[index] }, label));
+  const select = html("select", { "aria-label": words, onchange: () => kernel.set({ [name]: select.selectedIndex }) }, options);
+  function show(scene) {
+    if (select.selectedIndex !== scene[name]) select.selectedIndex = scene[name];
+    select.title = names[scene[name]];
+  }
+  return Object.assign(html("label", {}, words, select), { show });
+}
+
+function button(words, onclick, attributes = {}) {
+  return html("button", { type: "button", onclick, onkeydown: keys({ Enter: onclick }), ...attributes }, words);
+}
+
+// JupyterLab would take the arrows and letters for its shortcuts.
+function keepKey(event) {
+  const isShortcut = event.ctrlKey || event.metaKey || ["Enter", "Escape"].includes(event.key);
+  if (!isShortcut) event.stopPropagation();
+}
+
 // Showing a view.
 
-function mount(parent, setting, firstScene, kernel) {
-  const error = html("div", { class: "taskorder-error" });
+function mount(parent, firstSetting, kernel) {
+  const setting = legible(firstSetting);
   const root = html("div");
-  const frame = html("div", { class: "taskorder-view mathjax_ignore tex2jax_ignore" }, error, root);
+  const { controls, draw } = createView(root, setting, kernel);
+  const bars = controls.map((each) => html("div", { class: "taskorder-controls", onkeydown: keepKey }, each));
+  const waiting = kernel.live && html("div", { class: "taskorder-waiting", role: "status" }, "Waiting for the kernel…");
+  const error = html("div", { class: "taskorder-error awaited" });
+  const frame = html("div", { class: "taskorder-view mathjax_ignore tex2jax_ignore" }, bars, waiting, error, root, nameKey(setting));
   parent.append(frame);
-  const draw = createView(root, legible(setting), kernel);
   let scene;
   let width = 0;
 
   function paint() {
+    for (const control of controls.flat()) control.show?.(scene);
     error.replaceChildren(...(scene.error ? [html("div", { role: "alert" }, scene.error)] : []));
     if (width) draw(scene, width);
   }
@@ -238,41 +285,72 @@ function mount(parent, setting, firstScene, kernel) {
   );
   observer.observe(frame);
 
-  function show(next) {
-    // A view changes its scene at once, ahead of the kernel's answer. To draw that again could lose a click.
-    const { turn, answered } = next;
-    if (JSON.stringify({ ...scene, turn, answered }) !== JSON.stringify(next)) {
-      scene = structuredClone(next);
+  function show({ turn, answered, ...next }) {
+    // To draw the same scene again could lose a click.
+    if (JSON.stringify(scene) !== JSON.stringify(next)) {
+      scene = next;
       paint();
     }
-    frame.dataset.turn = turn;
+    if (frame.dataset.turn !== String(turn)) frame.dataset.turn = turn;
   }
 
-  show(firstScene);
   return { frame, show, close: () => observer.disconnect() };
 }
 
-// anywidget calls this.
-function render({ model, el }) {
-  let asked = 0;
-  let saving;
-  function send(action) {
-    asked = Math.max(asked, model.get("scene").answered) + 1;
-    model.send({ asked, action });
+// anywidget calls this once for each widget, however many outputs show it. They all show the kernel's latest scene,
+// with the changes that it hasn't answered laid over it.
+function liveWidget() {
+  const views = new Set();
+  let unanswered = [];
+  let isLate = false;
+  let lateness, saving;
+
+  function refresh(model) {
+    const scene = model.get("scene");
+    unanswered = unanswered.filter(({ asked }) => asked > scene.answered);
+    if (!unanswered.length) {
+      clearTimeout(lateness);
+      isLate = false;
+    }
+    for (const view of views) {
+      view.show(Object.assign({}, scene, ...unanswered.map(({ changes }) => changes)));
+      view.frame.setAttribute("aria-busy", isLate);
+    }
   }
-  const view = mount(el, model.get("setting"), model.get("scene"), { live: true, send });
-  view.frame.classList.add("taskorder-live");
-  model.on("change:scene", () => {
-    // The answer to an earlier action would undo the later ones.
-    if (model.get("scene").answered < asked) return;
-    view.show(model.get("scene"));
-    clearTimeout(saving);
-    saving = setTimeout(() => model.send({ settled: true }), 400);
-  });
-  return () => {
-    clearTimeout(saving);
-    view.close();
-  };
+
+  function initialize({ model }) {
+    model.on("change:scene", () => {
+      refresh(model);
+      clearTimeout(saving);
+      saving = setTimeout(() => model.send({ settled: true }), 400);
+    });
+    return () => clearTimeout(saving);
+  }
+
+  function render({ model, el }) {
+    function markLate() {
+      isLate = true;
+      refresh(model);
+    }
+    // A message leaves at once. A change to the model would be held back until the kernel had answered the last one.
+    function set(changes) {
+      if (!unanswered.length) lateness = setTimeout(markLate, PATIENCE_MS);
+      const message = { asked: (unanswered.at(-1)?.asked ?? model.get("scene").answered) + 1, changes };
+      unanswered.push(message);
+      model.send(message);
+      refresh(model);
+    }
+    const view = mount(el, model.get("setting"), { live: true, set });
+    view.frame.classList.add("taskorder-live");
+    views.add(view);
+    refresh(model);
+    return () => {
+      views.delete(view);
+      view.close();
+    };
+  }
+
+  return { initialize, render };
 }
 
 // The saved copy calls this. It stays empty in a viewer where the style sheet couldn't hide the output before it.
@@ -280,6 +358,8 @@ function renderSaved(script, setting, scene) {
   const output = script.closest(".jp-OutputArea-child, .cell-output-display");
   if (!output) return;
   output.classList.add("taskorder-saved");
-  const view = mount(script.parentElement, setting, scene, { live: false, send() {} });
+  const set = (changes) => view.show(Object.assign(scene, changes));
+  const view = mount(script.parentElement, setting, { live: false, set });
+  view.show(scene);
   view.frame.append(caption("This is a saved view. Run its cell in JupyterLab for all the controls."));
 }
