@@ -23,6 +23,13 @@ _OFFLINE = [
     "--disable-sync",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+_FIREFOX_OFFLINE = {
+    "network.dns.disabled": True,
+    "network.proxy.type": 0,
+    "network.trr.mode": 5,
+    "network.captive-portal-service.enabled": False,
+    "network.connectivity-service.enabled": False,
+}
 _NO_UPDATE_CHECKS = [
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     "--LabApp.news_url=None",
@@ -36,7 +43,12 @@ _SETTINGS = {
 @contextmanager
 def browser_page() -> Iterator[Page]:
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=_OFFLINE)
+        # The path of a Firefox to use in Chromium's place. Playwright 1.61 drives Firefox ESR 153, and 1.66 doesn't.
+        if firefox := os.environ.get("TASKORDER_FIREFOX"):
+            options = {"channel": "moz-firefox", "firefox_user_prefs": _FIREFOX_OFFLINE}
+            browser = playwright.firefox.launch(executable_path=firefox, **options)
+        else:
+            browser = playwright.chromium.launch(executable_path=CHROMIUM, args=_OFFLINE)
         page = browser.new_page(viewport={"width": 1500, "height": 1300})
         page.set_default_timeout(120_000)
         yield page

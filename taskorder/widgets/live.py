@@ -133,9 +133,13 @@ class Panel(ipywidgets.VBox):
             self._error = ""
 
     def _receive(self, _: Any, message: dict[str, Any], __: Any) -> None:
+        def change() -> None:
+            for name, value in message["changes"].items():
+                self._set(name, value)
+
         if "changes" in message:
             self._answered = max(self._answered, message["asked"])
-            self._update(lambda: [self._set(*change) for change in message["changes"].items()])
+            self._update(change)
         elif self._saved_id:  # the view has settled
             update_display(self._view.saved(), raw=True, display_id=self._saved_id)
 

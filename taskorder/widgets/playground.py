@@ -6,7 +6,7 @@
 __all__ = ['OrderPlayground', 'order_playground']
 
 # %% ../../nbs/widgets/playground.ipynb #8530e3fb
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import permutations
 from typing import Any
 
@@ -146,6 +146,18 @@ def _move(tasks: ipywidgets.Select, by: int) -> None:
     order.insert(max(place + by, 0), order.pop(place))
     _arrange(tasks, order)
 
+# %% ../../nbs/widgets/playground.ipynb #6938e934
+def _scores(
+    learner: Learner, tasks: list[Task], order: tuple[str, ...], seed: int, report: Callable[[float], None]
+) -> pd.DataFrame:
+    shares = iter(np.linspace(0, 1, len(order) + 1).tolist())
+    report(next(shares))
+    try:
+        trainer = Trainer(learner, tasks)
+        return _run(trainer, checked_order(order, trainer.names), seed, lambda: report(next(shares))).accuracy
+    except Misfit as misfit:
+        raise Misfit(f"{label(learner.method)} doesn't fit here, so nothing was trained. {misfit}") from None
+
 # %% ../../nbs/widgets/playground.ipynb #cc13b76d
 class OrderPlayground(Panel):
     "What `order_playground` returns. Its controls are the list `tasks`, the menu `method` and the `buttons`."
@@ -203,26 +215,15 @@ class OrderPlayground(Panel):
 
     def _train(self, order: tuple[str, ...]) -> None:
         if (key := (self.method.value, order)) not in self._tables:
-            self._tables[key] = self._scores(checked_order(order, self._trainer.names))
+            self._tables[key] = _scores(self.learner, self._tasks, order, self._seed, self._report)
         self._latest = self._tables[key]
         runs = self.runs
         latest = runs.index[list(self._tables).index(key)]
         self._trained = _trained_scene(runs, latest, self._trainer.names, self._trainer.scale)
 
-    def _scores(self, order: tuple[str, ...]) -> pd.DataFrame:
-        shares = iter(np.linspace(0, 1, len(order) + 1).tolist())
-
-        def advance() -> None:
-            if self.children:  # the first run comes before the view
-                self._view.scene = self._view.scene | {"training": next(shares)}
-
-        advance()
-        try:
-            is_own = self.method.value == label(self._trainer.learner.method)
-            trainer = self._trainer if is_own else Trainer(self.learner, self._tasks)
-            return _run(trainer, order, self._seed, advance).accuracy
-        except Misfit as misfit:
-            raise Misfit(f"{self.method.value} doesn't fit here, so nothing was trained. {misfit}") from None
+    def _report(self, share: float) -> None:
+        if self.children:  # the first run comes before the view
+            self._view.scene = self._view.scene | {"training": share}
 
     def _set(self, name: str, value: Any) -> None:
         if name == "order":

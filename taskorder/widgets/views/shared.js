@@ -124,8 +124,8 @@ function hasFont(words) {
     pen.fillText(letter, 2, 12);
     return pen.getImageData(0, 0, 16, 16).data.join();
   }
-  const box = drawn("\u{10FFFF}");
-  return [...new Set(words)].every((letter) => drawn(letter) !== box);
+  const boxes = ["\u0378", "\u{10FFFF}"].map(drawn); // Firefox's box is wider for a longer code
+  return [...new Set(words)].every((letter) => !boxes.includes(drawn(letter)));
 }
 
 // The setting, with Latin spellings for the names that this browser would draw as boxes.
