@@ -23,6 +23,13 @@ _OFFLINE = [
     "--disable-sync",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+_FIREFOX_OFFLINE = {
+    "network.dns.disabled": True,
+    "network.proxy.type": 0,
+    "network.trr.mode": 5,
+    "network.captive-portal-service.enabled": False,
+    "network.connectivity-service.enabled": False,
+}
 _NO_UPDATE_CHECKS = [
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     "--LabApp.news_url=None",
@@ -36,7 +43,12 @@ _SETTINGS = {
 @contextmanager
 def browser_page() -> Iterator[Page]:
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=_OFFLINE)
+        # The path of a Firefox to use in Chromium's place. Playwright 1.61 drives Firefox ESR 153, and 1.66 doesn't.
+        if firefox := os.environ.get("TASKORDER_FIREFOX"):
+            options = {"channel": "moz-firefox", "firefox_user_prefs": _FIREFOX_OFFLINE}
+            browser = playwright.firefox.launch(executable_path=firefox, **options)
+        else:
+            browser = playwright.chromium.launch(executable_path=CHROMIUM, args=_OFFLINE)
         page = browser.new_page(viewport={"width": 1500, "height": 1300})
         page.set_default_timeout(120_000)
         yield page
@@ -100,15 +112,17 @@ def output(page: Page, index: int) -> Locator:
     return page.locator(".jp-Notebook .jp-CodeCell").nth(index).locator(".jp-OutputArea")
 
 
-def run_cell(page: Page, index: int, source: str | None = None) -> Locator:
-    "Runs one cell again, with this `source` if one is given, and returns its output."
+def run_cell(page: Page, index: int, source: str | None = None, *, wait: bool = True) -> Locator:
+    "Runs or only queues one cell again, with this `source` if one is given, and returns its output."
     # As a click would, take the focus from any view. Its next drawing would make its own cell the active one.
     page.evaluate("document.activeElement.blur()")
     page.evaluate(f"jupyterapp.shell.currentWidget.content.activeCellIndex = {index}")
     if source is not None:
         cell = "jupyterapp.shell.currentWidget.content.activeCell"
         page.evaluate(f"source => {cell}.model.sharedModel.setSource(source)", source)
-    command(page, "notebook:run-cell")
+    page.evaluate(
+        f"async () => {{ {'await' if wait else 'void'} jupyterapp.commands.execute('notebook:run-cell') }}"
+    )
     return output(page, index)
 
 
