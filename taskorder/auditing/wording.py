@@ -141,8 +141,7 @@ def on_same_ending(runs: pd.DataFrame, metric: str) -> Iterator[str]:
     "As under a solved head, where an order changes only how well a task is known on the way."
     average = runs_scale(runs).average
     if metric == "forgetting" and {average, "seed"} <= set(runs) and runs["seed"].duplicated().any():
-        by_seed = runs.groupby("seed")[average]
-        if (by_seed.max() - by_seed.min()).max() < 1e-9:
+        if all(np.ptp(scores.to_numpy()) < 1e-9 for _, scores in runs.groupby("seed")[average]):
             yield f"With each seed, though, every order ends at the same {in_words(average)}."
 
 
