@@ -139,7 +139,7 @@ def on_positions(design: Design, tests: pd.DataFrame) -> Iterator[str]:
 
 def on_same_ending(runs: pd.DataFrame, metric: str) -> Iterator[str]:
     "As under a solved head, where an order changes only how well a task is known on the way."
-    average = runs_scale(runs).average
+    average = (runs_scale(runs) or Scale()).average
     if metric != "forgetting" or not {average, "seed"} <= set(runs) or not runs["seed"].duplicated().any():
         return
     if all(np.ptp(scores.to_numpy()) < 1e-9 for _, scores in runs.groupby("seed")[average]):

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -92,8 +92,8 @@ class Best(FinalModel):
     note: str
     _stages: dict[tuple[str, ...], bool]
     _: KW_ONLY
-    learner: Any
-    methods: pd.DataFrame
+    learner: Any = None
+    methods: pd.DataFrame = field(default_factory=pd.DataFrame)
     _SOURCE = "validation"
     _JUDGED_ON = "held-out training examples"
     _JUDGED_BRIEFLY = "held out"

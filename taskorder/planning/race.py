@@ -247,6 +247,28 @@ def _rehearsed(tree: Tree, space: Space, workload: Workload, seed: int) -> Halvi
             return halving
     return None
 
+
+def _by(method: Any, trainer: Trainer) -> Trainer:
+    return trainer.with_learner(trainer.learner.replace(method=method))
+
+
+def _workloads(
+    trainer: Trainer, methods: list[Any], budget: Budget, seed: int, has_choice: bool
+) -> list[Workload]:
+    "Each method's workload. The learner's own sets the budget's unit."
+    own, first = trainer.learner.method, methods[0]
+    is_measured = has_choice or first != own or known_workload(trainer, own)
+    unit = measure_workload(trainer, seed, budget) if is_measured else Workload()
+    found = [
+        unit if each == own else measure_workload(_by(each, trainer), seed, budget, False) for each in methods
+    ]
+    if not budget.affords(work := found[0].of_run(trainer)):
+        raise ValueError(
+            f"One order by {label(first)} takes {work / budget.unit:.2g} runs, and measuring what the methods cost "
+            f"took {budget.used:.2g}, which leaves too little. Raise the budget to their sum or more."
+        )
+    return found
+
 # %% ../../nbs/planning/race.ipynb #b1ec52c9
 @dataclass(eq=False)
 class Field(ExitStack):
@@ -265,54 +287,35 @@ class Field(ExitStack):
         self.budget = budget = Budget(self.runs, self.trainer.run_size)
         self._blind = blind = self.trainer.holding_out({})  # which has no val
         self._advance: Any = None
-        own, first = blind.learner.method, self.methods[0]
+        self._untrained: Any = 0  # the watched tasks' merits
+        first = self.methods[0]
         has_orders = len(self.space.listed(1)) > 1 and not is_order_free(first)
         has_choice = self.runs >= _LEAST_SEARCHED and (len(self.methods) > 1 or has_orders)
         self.methods = self.methods if has_choice else [first]
-        is_measured = has_choice or first != own or known_workload(blind, own)
-        unit = measure_workload(blind, self.seed, budget) if is_measured else Workload()
-        self._workloads = [
-            unit
-            if each is own or each == own
-            else measure_workload(self._with(blind, each), self.seed, budget, False)
-            for each in self.methods
-        ]
-        if not budget.affords(work := self._workloads[0].of_run(blind)):
-            raise ValueError(
-                f"One order by {label(first)} takes {work / budget.unit:.2g} runs, and measuring what the methods cost "
-                f"took {budget.used:.2g}, which leaves too little. Raise the budget to their sum or more."
-            )
+        self._workloads = _workloads(blind, self.methods, budget, self.seed, has_choice)
         drawn = {name: task_examples(blind, name) for name in blind.names}
         self._unscored = HeldOut((0, 0), {}, drawn, self._workloads[0], blind.learner.head == "per-task")
         is_race = len(self.methods) > 1
-        self._judge = (
-            _scoring(self._unscored, blind, self.space, budget, self.seed, is_race)
-            if has_choice
-            else self._unscored
-        )
+        self._judge = self._unscored
+        if has_choice:
+            self._judge = _scoring(self._unscored, blind, self.space, budget, self.seed, is_race)
         self.is_race = is_race and bool(self._judge.held)
 
-    @staticmethod
-    def _with(trainer: Trainer, method: Any) -> Trainer:
-        return trainer.with_learner(trainer.learner.replace(method=method))
-
     def _entrant(self, number: int, may_rehearse: bool = False) -> Entrant:
-        trainer, blind = (self._with(each, self.methods[number]) for each in (self.trainer, self._blind))
+        trainer, blind = (_by(self.methods[number], each) for each in (self.trainer, self._blind))
         tree = self.resources.tree(blind, self.budget, self.resources.ledger(trainer))
         self.enter_context(tree if self._advance else self.resources.spending(tree, "searching"))
         tree.advance = self._advance = self._advance or tree.advance  # all move one progress bar
         judge = replace(self._judge, workload=self._workloads[number])
         rehearsed = _rehearsed(tree, self.space, judge.workload, self.seed) if may_rehearse else None
-        entrant = Entrant(
-            trainer, Search(tree, self.space, judge, self.seed, rehearsed), judge, number < self.asked_for
-        )
+        search = Search(tree, self.space, judge, self.seed, rehearsed)
+        entrant = Entrant(trainer, search, judge, number < self.asked_for)
         goal, n = self.space.goal, len(self.space)
         if goal.objective == "forgetting" and len(goal.names) > n and judge.held and not number:
             root = Node((), self.seed, entrant.closely)
-            self._untrained = goal.merits(
-                tree.scored(root, lambda: entrant.score(tree.start(self.seed), self.seed))
-            )[n:]
-        entrant.search.untrained = getattr(self, "_untrained", 0)
+            scores = tree.scored(root, lambda: entrant.score(tree.start(self.seed), self.seed))
+            self._untrained = goal.merits(scores)[n:]
+        search.untrained = self._untrained
         return entrant
 
     def entrants(self) -> Iterator[Entrant]:

@@ -36,7 +36,7 @@ from .modules import copy_module, own_constants
 from .saving import save_state
 from .starts import Start
 from .state import State, mixed_loss
-from .trainer import Trainer, guarded
+from .trainer import Trainer, check_learner, guarded
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -77,6 +77,7 @@ def train(
         >>> run.order, run.accuracy.shape
         (('G1', 'G0'), (2, 2))
     """
+    check_learner(learner)
     trained, watched = trained_and_watched(tasks, watch)
     trainer = Trainer(learner, trained, start=start, watch=watched)
     order = checked_order(order, trainer.names)
