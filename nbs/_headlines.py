@@ -51,9 +51,10 @@ def headlines():
     failed = claims.query("verdict == 'not reproduced'")
     return f"""## Results
 
-- **Close to joint training.** For three runs' work and with no examples kept, `train_best` closes this much of the gap from plain
-  to joint training (95% intervals): {gap_closed("bert-4")} with a pretrained BERT, {gap_closed("digits-5")} on MNIST with new classes in each task,
-  {gap_closed("bytes-4")} with a small language model, and {gap_closed("cnn-10")} with a small CNN on ten tasks from a subset of CIFAR-10.
+- **Close to joint training.** For three runs' work and with no examples kept, `train_best` closes this much of
+  the gap from plain to joint training (95% intervals): {gap_closed("bert-4")} with a tiny pretrained BERT,
+  {gap_closed("digits-5")} on MNIST with new classes in each task, {gap_closed("bytes-4")} with a small language model,
+  and {gap_closed("cnn-10")} with a small CNN on ten tasks from a subset of CIFAR-10.
   [All eleven settings, and the rivals](guides/best_leaderboard.ipynb).
 - **Better orders.** On five MNIST tasks, `choose_order` wins {plan_share("mnist-5")} of the forgetting that the best
   of all 120 orders saves. The paper's curvature rule wins {plan_share("mnist-5", "curvature")}.
