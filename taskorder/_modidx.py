@@ -3476,6 +3476,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                        'taskorder/widgets/playground.py'),
                                               'taskorder.widgets.playground.OrderPlayground._train': ( 'widgets/playground.html#orderplayground._train',
                                                                                                        'taskorder/widgets/playground.py'),
+                                              'taskorder.widgets.playground.OrderPlayground._train_all': ( 'widgets/playground.html#orderplayground._train_all',
+                                                                                                           'taskorder/widgets/playground.py'),
                                               'taskorder.widgets.playground.OrderPlayground.learner': ( 'widgets/playground.html#orderplayground.learner',
                                                                                                         'taskorder/widgets/playground.py'),
                                               'taskorder.widgets.playground.OrderPlayground.runs': ( 'widgets/playground.html#orderplayground.runs',

@@ -184,7 +184,7 @@ class OrderPlayground(Panel):
             "Shuffle": lambda: _arrange(self.tasks, self._predictions.shuffled()),
             "Planner's order": lambda: _arrange(self.tasks, plan.order),
             "Train": lambda: self._train(self.value),
-            "Train all tried": lambda: [self._train(order) for _, order in list(self._tables)],
+            "Train all tried": self._train_all,
         }
         self.buttons = {text: self._button(text, action) for text, action in actions.items()}
         self._train(start or plan.order)
@@ -193,6 +193,10 @@ class OrderPlayground(Panel):
         self._assemble(
             "playground.js", setting, {"selected": self.tasks, "method": self.method, **self.buttons}
         )
+
+    def _train_all(self) -> None:
+        for _, order in list(self._tables):
+            self._train(order)
 
     @property
     def value(self) -> tuple[str, ...]:
