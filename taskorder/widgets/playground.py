@@ -158,6 +158,11 @@ def _scores(
     except Misfit as misfit:
         raise Misfit(f"{label(learner.method)} doesn't fit here, so nothing was trained. {misfit}") from None
 
+# %% ../../nbs/widgets/playground.ipynb #0274597d
+def _train_all(playground: "OrderPlayground") -> None:
+    for _, order in list(playground._tables):
+        playground._train(order)
+
 # %% ../../nbs/widgets/playground.ipynb #cc13b76d
 class OrderPlayground(Panel):
     "What `order_playground` returns. Its controls are the list `tasks`, the menu `method` and the `buttons`."
@@ -184,7 +189,7 @@ class OrderPlayground(Panel):
             "Shuffle": lambda: _arrange(self.tasks, self._predictions.shuffled()),
             "Planner's order": lambda: _arrange(self.tasks, plan.order),
             "Train": lambda: self._train(self.value),
-            "Train all tried": self._train_all,
+            "Train all tried": lambda: _train_all(self),
         }
         self.buttons = {text: self._button(text, action) for text, action in actions.items()}
         self._train(start or plan.order)
@@ -193,10 +198,6 @@ class OrderPlayground(Panel):
         self._assemble(
             "playground.js", setting, {"selected": self.tasks, "method": self.method, **self.buttons}
         )
-
-    def _train_all(self) -> None:
-        for _, order in list(self._tables):
-            self._train(order)
 
     @property
     def value(self) -> tuple[str, ...]:
