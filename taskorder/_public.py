@@ -13,7 +13,7 @@ MODULES = {
     "plots": ["plot_accuracy", "plot_distances", "plot_graph", "plot_orders"],
     "rankings": ["Ranking"],
     "reproduction": ["reproduce"],
-    "stage": ["Misfit", "Stage"],
+    "stage": ["Stage"],
     "stats": ["Comparison", "compare", "required_runs"],
     "training": ["Joint"],
     "true_distance": ["true_distance"],

@@ -18,7 +18,7 @@ from torch.nn import functional as F
 
 from ..base.arguments import positive_number, whole_number
 from ..stage import Stage
-from .analytic import block_width, in_blocks
+from .analytic import block_width, divided, in_blocks
 from .averaging import lora_factors
 from .language import real_tokens
 
@@ -135,7 +135,7 @@ def _statistics(stage: Stage, layers: dict[str, Any], most: int | None, ridge: f
 
 def _kept(move: Tensor, own: Tensor, total: Tensor) -> Tensor:
     "The part of a move that stays: move G S⁻¹."
-    kept = torch.linalg.solve(total, in_blocks(move, own.shape[-1]) @ own, left=False)
+    kept = divided(in_blocks(move, own.shape[-1]) @ own, by=total)
     return kept.transpose(1, 2).flatten(2)[..., : move.shape[2]]
 
 # %% ../../nbs/training/merging.ipynb #6a170264
