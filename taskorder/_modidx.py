@@ -2408,6 +2408,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                           'taskorder/training/analytic.py'),
                                              'taskorder.training.analytic.block_width': ( 'training/analytic.html#block_width',
                                                                                           'taskorder/training/analytic.py'),
+                                             'taskorder.training.analytic.divided': ( 'training/analytic.html#divided',
+                                                                                      'taskorder/training/analytic.py'),
                                              'taskorder.training.analytic.in_blocks': ( 'training/analytic.html#in_blocks',
                                                                                         'taskorder/training/analytic.py')},
             'taskorder.training.averaging': { 'taskorder.training.averaging.UnlikeModels': ( 'training/averaging.html#unlikemodels',

@@ -359,6 +359,6 @@ def test_the_tree_marks_a_winning_average_and_joint_training():
     average = shown["average of 2 orders"].xy[1]
     assert beside(ax, average) == [f"{best.averages.objective[0]:.3f}", f"{best.average:.3f}", "winner"]
     assert beside(ax, rows[best.order]) == [f"{best.tried.objective[0]:.3f}", f"{best.run.average:.3f}", ""]
-    assert beside(ax, shown["joint training"].get_position()[1]) == ["", f"{joint.average:.3f}", ""]
+    assert beside(ax, shown["joint training"].xy[1]) == ["", f"{joint.average:.3f}", ""]
     assert "held out\nobjective" in shown
     assert overflow(best.plot(plt.subplots()[1], joint=joint).figure) < 0.05

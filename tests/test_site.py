@@ -291,14 +291,14 @@ def test_a_chart_can_be_enlarged_on_a_phone(visit):
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
-def test_a_phone_shortens_a_long_table_and_names_its_budgets(visit):
+def test_a_phone_shortens_a_long_table_and_names_its_columns(visit):
     page = visit("guides/best_leaderboard", 390)
     table = page.locator("table.cards:has(+ .all-rows)").first.element_handle()
     shown = "table => [...table.tBodies[0].rows].filter((row) => row.offsetHeight).length"
     assert table.evaluate(shown) == 4
     page.locator("table.cards + .all-rows").first.click()
     assert table.evaluate(shown) == table.evaluate("table => table.tBodies[0].rows.length") > 8
-    assert page.locator("table.cards [data-label*=budget]").count() > 8
+    assert page.locator("table.cards [data-label*=train_best]").count() > 8
 
 
 def test_an_experiments_page_gives_its_answer_and_leads_on(visit):

@@ -110,7 +110,7 @@ def candidates(trainer: Trainer, space: Space, runs: float, methods: Any, keep_e
         return [own, None] if own else [None]
     return [own, *(each for each in _ours(trainer, runs, keep_examples) if _kind(each) != _kind(own))]
 
-
+# %% ../../nbs/planning/race.ipynb #69847be7
 def with_starts_method(learner: Learner, start: Start, is_watching: bool) -> Learner:
     "A learner without a method of its own goes on with the start's."
     if learner.method is not None or start.is_afresh or not start.record["method"]:
