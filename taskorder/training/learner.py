@@ -58,6 +58,8 @@ class Learner:
         resize_heads: Whether each per-task head is a new layer, as wide as its task's classes or targets.
         key: Your name for whatever a store can't see or read, such as a file or a connection. The store then
             accepts those, and still checks the rest. Change the name whenever they change.
+        compile: Whether to compile the whole training step, which pays in a long study of a small model. It needs
+            a C++ compiler and SGD, Adam or AdamW, and it changes the rounding.
 
     Example:
         >>> to.Learner(to.relu_net, epochs=3, lr=0.01)
@@ -89,6 +91,7 @@ class Learner:
     groups: Mapping[str, Mapping[str, Any]] | None = field(default=None, hash=False)
     resize_heads: bool = False
     key: str | None = None
+    compile: bool = False
 
     def __post_init__(self) -> None:
         _check_kinds(self)
@@ -216,6 +219,8 @@ def _check_choices(learner: Learner) -> None:
     scale_of(learner)
     one_of("precision", learner.precision, ["float32", "bfloat16"])
     one_of("head", learner.head, ["shared", "per-task"])
+    if not isinstance(learner.compile, bool):
+        raise TypeError(f"compile must be True or False, not {learner.compile!r}.")
     if learner.head == "per-task" and not learner.reset_optimizer:
         raise ValueError(
             "reset_optimizer=False would hand one head's optimiser state to the next. Use a shared head."
