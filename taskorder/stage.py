@@ -24,7 +24,7 @@ from .training.learner import Learner, batches, step_count
 from .training.loop import Objective
 from .training.modules import copy_module
 from .training.scoring import pass_size, scored_batches
-from .training.state import State, mixed_loss, through_heads
+from .training.state import Head, State, mixed_loss, through_heads
 
 # %% ../nbs/training/stage.ipynb #cb522e02
 class _Facts:
@@ -141,13 +141,17 @@ class Stage(_Data):
         seed: A 32-bit seed for this stage, which depends on the run's seed and the task's name.
     """
 
-    def fit(self, objective: Objective | None = None) -> None:
+    def fit(self, objective: Objective | None = None, *, prepare: Callable[..., tuple] | None = None) -> None:
         """Take the learner's steps on this task.
 
         Args:
             objective: The function of `(inputs, labels)` to minimise. By default it is the learner's loss.
+            prepare: A function of `(inputs, labels)` that gives the objective's arguments for a step. It is never
+                compiled, so it suits work that can't be traced, such as drawing stored examples.
         """
-        self._fit(objective)
+        if prepare and not objective:
+            raise TypeError("prepare gives the arguments of an objective. Pass that too.")
+        self._fit(objective, prepare)
 
     def apply(self, method: Callable[["Stage"], None]) -> None:
         """Let another method train this task. Its memory is kept under `memory["applied"]`.
@@ -180,9 +184,15 @@ class Stage(_Data):
         Returns:
             The mean loss over all of these examples.
         """
-        others = replayed or {}
-        heads = [None, *(None if task == self.task else self._state.heads.get(task) for task in others)]
-        return mixed_loss(self.learner, self._state, heads, [(inputs, labels), *others.values()])
+        return mixed_loss(self.learner, self._state, *self._mixed((inputs, labels), replayed or {}))
+
+    def _mixed(self, batch: Pair, replayed: Mapping[str, Pair]) -> tuple[list[Head | None], list[Pair]]:
+        "The heads and the batches. They have no names, so that one compiled step serves any tasks."
+        return [None, *map(self._head, replayed)], [batch, *replayed.values()]
+
+    def _head(self, task: str | None) -> Head | None:
+        "An earlier task's head, or None for the one that is in the model."
+        return None if task is None or task == self.task else self._state.heads.get(task)
 
     def outputs(self, inputs: Inputs, labels: Tensor, task: str | None = None) -> Tensor:
         """Compute the outputs that the loss is taken of, such as logits.
@@ -192,9 +202,11 @@ class Stage(_Data):
             labels: Their labels, which a model of texts needs to line its outputs up.
             task: An earlier task, whose head is then used in place of this one's.
         """
+        return self._outputs(inputs, labels, self._head(task))
+
+    def _outputs(self, inputs: Inputs, labels: Tensor, head: Head | None) -> Tensor:
         state = self._state
         compute = partial(state.criterion.outputs, state.model, precision=self.learner.precision)
-        head = None if task in (None, self.task) else state.heads.get(task)
         return through_heads(state, compute, [head], [len(labels)], inputs, labels)
 
     def teacher(self) -> Callable[..., Tensor]:
@@ -237,12 +249,15 @@ class Replay:
         "Train one task with replay, then keep some of its examples."
         memory = stage.memory
 
-        def objective(inputs: Inputs, labels: Tensor) -> Tensor:
+        def with_replayed(inputs: Inputs, labels: Tensor) -> tuple:
             share = max(len(labels) // len(memory), 1)
             drawn = {task: stage.recall(task, kept, share) for task, kept in memory.items()}
-            return stage.loss(inputs, labels, replayed=drawn)
+            return stage._mixed((inputs, labels), drawn)
 
-        stage.fit(objective if memory else None)
+        if memory:
+            stage.fit(partial(mixed_loss, stage.learner, stage._state), prepare=with_replayed)
+        else:
+            stage.fit()
         memory[stage.task] = stage.keep(self.per_task)
 
 # %% ../nbs/training/stage.ipynb #4ec31801

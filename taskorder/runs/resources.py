@@ -28,6 +28,7 @@ from .store import Baseline, Store, encode_entry, pack_state, repeat_cautions, u
 from .tree import Budget, Ledger, Method, Node, Packer, Stages, Tree
 from .workers import Demand, Workers
 from ..stage import EWC, Replay
+from ..training.compiling import mention_compiling, show_compiling
 from ..training.fast_paths import can_fuse
 from ..training.learner import step_count
 from ..training.modules import copy_module
@@ -223,6 +224,9 @@ def _seconds_per_task(trainer: Trainer, state: State) -> float:
 
 def _demand(trainer: Trainer, state: State, width: int, n_tasks: float) -> Demand:
     device = trainer.data.device
+    if not can_fuse(trainer.learner, state.model):
+        steps = [step_count(trainer.learner, size) for size in trainer.data.sizes("train").values()]
+        mention_compiling(trainer.learner, state.model, n_tasks * np.mean(steps))
     may_move = device.type == "cuda" and str(trainer.learner.device) in ("auto", "cuda")
     gpus = torch.cuda.device_count() if may_move else int(device.type != "cpu")
     return Demand(width, lambda: n_tasks * _seconds_per_task(trainer, state), trainer.threads or 1, gpus)
@@ -253,6 +257,7 @@ class Resources:
         ends = list(ends)
         nodes = {node for end in ends for node in end.path()}
         with progress_bar(len(nodes), what, "task", self.progress) as bar, tree:
+            show_compiling(bar, getattr(tree.trainee, "learner", None))
             tree.advance = bar.update
             tree.grow(ends)
 
@@ -261,6 +266,7 @@ class Resources:
         "Show how much of its budget a tree has spent, and let its workers go at the end."
         budget = tree.budget
         with progress_bar(100, what, "%", self.progress) as bar, tree:
+            show_compiling(bar, getattr(tree.trainee, "learner", None))
             tree.advance = lambda: bar.update(round(100 * budget.used / budget.runs) - bar.n)
             yield
 

@@ -157,11 +157,14 @@ class Distill:
         "Train one task beside made-up inputs of the earlier ones, then remember its own statistics."
         self._check(stage)
         earlier = {task: groups for task, groups in stage.memory.items() if groups}
-        stage.fit(self._objective(stage, earlier) if earlier else None)
+        if earlier:
+            self._fit(stage, earlier)
+        else:
+            stage.fit()
         groups = _token_counts(stage) if stage.learner.problem == "language" else _gaussians(stage)
         stage.memory[stage.task] = stage.memory.get(stage.task, []) + groups
 
-    def _objective(self, stage: Stage, earlier: dict[str, list[Group]]) -> Any:
+    def _fit(self, stage: Stage, earlier: dict[str, list[Group]]) -> None:
         by_head = earlier if stage.learner.head == "per-task" else {"": [*chain(*earlier.values())]}
         teacher = stage.teacher()
         steps = stage.steps // len(by_head)
@@ -169,14 +172,17 @@ class Distill:
             [(task, _answered(stage, teacher, task, groups, steps)) for task, groups in by_head.items()]
         )
         norms = [layer for layer in stage.model.modules() if isinstance(layer, NormLayer)]
+        weight = torch.tensor(len(earlier))  # a tensor, so that one compiled step serves every stage
 
-        def objective(inputs: Inputs, labels: Tensor) -> Tensor:
-            loss = stage.loss(inputs, labels)
+        def with_made_up(inputs: Inputs, labels: Tensor) -> tuple:
             task, batches = next(turns)
-            made_up, answers = next(batches)
-            with _fixed_statistics(norms):
-                outputs = stage.outputs(made_up, input_tensors(made_up)[0], task)
-            drift = _disagreement(stage.learner.problem, outputs, answers)
-            return (loss + len(earlier) * drift) / (1 + len(earlier))
+            return (inputs, labels), *next(batches), stage._head(task)
 
-        return objective
+        def objective(batch: Pair, made_up: Inputs, answers: Tensor, head: Any) -> Tensor:
+            loss = stage.loss(*batch)
+            with _fixed_statistics(norms):
+                outputs = stage._outputs(made_up, input_tensors(made_up)[0], head)
+            drift = _disagreement(stage.learner.problem, outputs, answers)
+            return (loss + weight * drift) / (1 + weight)
+
+        stage.fit(objective, prepare=with_made_up)

@@ -221,6 +221,8 @@ def _check_choices(learner: Learner) -> None:
     one_of("head", learner.head, ["shared", "per-task"])
     if not isinstance(learner.compile, bool):
         raise TypeError(f"compile must be True or False, not {learner.compile!r}.")
+    if learner.compile and learner.accumulate != 1:
+        raise ValueError("compile=True is for small models, and accumulate for large ones. Drop one of them.")
     if learner.head == "per-task" and not learner.reset_optimizer:
         raise ValueError(
             "reset_optimizer=False would hand one head's optimiser state to the next. Use a shared head."

@@ -16,19 +16,19 @@ import torch
 from torch import Tensor, nn
 
 from ..base.arguments import positive_number
-from ..data.batches import Inputs, Pair
 from ..data.examples import Examples
+from .compiling import CompiledStep, gathered
 from .fast_paths import can_fuse, copy_back, fast_twin, fused_fit, has_twin, may_train_twin
 from .learner import Learner, make_optimizer, step_count
 from .modules import copy_module
 from .state import State, mixed_loss, parts_of
 
 # %% ../../nbs/paper/362_training.ipynb #28a17a08
-Objective = Callable[[Inputs, Tensor], Tensor]
+Objective = Callable[..., Tensor]  # of a batch's inputs and labels, or of what a method prepares from them
 Plan = Iterable[np.ndarray]
 
 
-def _terms(learner: Learner, state: State, objective: Objective | None, batch: Pair) -> Iterator[Tensor]:
+def _terms(learner: Learner, state: State, objective: Objective | None, *batch: Any) -> Iterator[Tensor]:
     "The terms of a batch's loss. Each is computed only once the one before has been differentiated."
     criterion = state.criterion
     if objective:
@@ -42,15 +42,17 @@ def _terms(learner: Learner, state: State, objective: Objective | None, batch: P
         yield mixed_loss(learner, state, [None], [batch])
 
 # %% ../../nbs/paper/362_training.ipynb #e8170475
-def _scheduled(plan: Plan, n_steps: int, schedule: Callable[[float], float], optimizer: Any) -> Plan:
-    "The same plan, which sets each step's rates as it is read."
+def _scheduled(
+    batches: Iterable, n_steps: int, schedule: Callable[[float], float], optimizer: Any
+) -> Iterator:
+    "The same batches, which set each step's rates as they are read."
     rates = [(group, group["lr"]) for group in optimizer.param_groups]
-    for step, rows in enumerate(plan):
+    for step, batch in enumerate(batches):
         factor = float(schedule(step / n_steps))
         positive_number(f"schedule({step / n_steps:g})", factor, allow_zero=True)
         for group, rate in rates:
             group["lr"] = rate * factor
-        yield rows
+        yield batch
     for group, rate in rates:
         group["lr"] = rate
 
@@ -70,21 +72,33 @@ def _check_losses(losses: list[Tensor], task: str, step: int) -> None:
 
 # %% ../../nbs/paper/362_training.ipynb #677763f9
 def autograd_fit(
-    learner: Learner, state: State, examples: Examples, plan: Plan, task: str, objective: Objective | None
+    learner: Learner,
+    state: State,
+    examples: Examples,
+    plan: Plan,
+    task: str,
+    objective: Objective | None,
+    prepare: Callable[..., tuple] | None = None,
 ) -> bool:
     "Train `state` in place, and say whether there was any gradient."
     parameters = [parameter for parameter in state.model.parameters() if parameter.requires_grad]
     optimizer = make_optimizer(learner, state.model, state.optimizer)
     n_steps = step_count(learner, len(examples))
+    terms_of = partial(_terms, learner, state, objective)
+    batches: Iterable = map(examples.take, plan)
+    compiled = None
+    if learner.compile:
+        batches = gathered(examples, plan)
+        compiled = CompiledStep(learner, terms_of, optimizer, examples.is_ragged, prepare is not None)
     if learner.schedule:
-        plan = _scheduled(plan, n_steps, learner.schedule, optimizer)
+        batches = _scheduled(batches, n_steps, learner.schedule, optimizer)
     had_gradient = False
 
-    def backward(batch: Pair) -> Tensor:
+    def backward(arguments: tuple) -> Tensor:
         nonlocal had_gradient
         optimizer.zero_grad()
         terms = []
-        for term in _terms(learner, state, objective, batch):
+        for term in terms_of(*arguments):
             if term.requires_grad:  # a detached loss is reported as a stage that trained nothing
                 term.backward()
             terms.append(term.detach().reshape(()))
@@ -95,13 +109,18 @@ def autograd_fit(
 
     state.training_mode(state.model)
     losses: list[Tensor] = []
-    for step, rows in enumerate(plan, start=1):
-        if isinstance(optimizer, torch.optim.LBFGS):  # which takes the gradient several times a step
-            losses.append(optimizer.step(partial(backward, examples.take(rows))))
+    for step, batch in enumerate(batches, start=1):
+        arguments = prepare(*batch) if prepare else batch
+        may_compile = compiled and state.criterion.problem.count(batch[1])  # a batch may have no targets
+        if compiled and may_compile and (loss := compiled(arguments, had_gradient)) is not None:
+            losses.append(loss)
+        elif isinstance(optimizer, torch.optim.LBFGS):  # which takes the gradient several times a step
+            losses.append(optimizer.step(partial(backward, arguments)))
         else:
-            losses.append(backward(examples.take(rows)))
+            losses.append(backward(arguments))
             optimizer.step()
-        if parameters[0].is_cpu or step % 50 == 0 or step == n_steps:  # reading a loss waits for a GPU
+        # Reading a loss waits for a GPU, and takes a compiled step's time.
+        if (parameters[0].is_cpu and not compiled) or step % 50 == 0 or step == n_steps:
             _check_losses(losses, task, step)
             losses.clear()
     state.model.eval().zero_grad()
@@ -117,7 +136,13 @@ def working_copy(learner: Learner, model: nn.Module, examples: Examples) -> nn.M
 
 # %% ../../nbs/paper/362_training.ipynb #d7e4d899
 def take_steps(
-    learner: Learner, state: State, examples: Examples, plan: Plan, task: str, objective: Objective | None
+    learner: Learner,
+    state: State,
+    examples: Examples,
+    plan: Plan,
+    task: str,
+    objective: Objective | None,
+    prepare: Callable[..., tuple] | None = None,
 ) -> bool:
     "Do what `autograd_fit` does, by the fastest path."
     if objective is None and can_fuse(learner, state.model) and not state.kept_in_eval:
@@ -129,4 +154,4 @@ def take_steps(
         had_gradient = autograd_fit(learner, replace(state, model=twin), examples, plan, task, None)
         copy_back(twin, state.model)
         return had_gradient
-    return autograd_fit(learner, state, examples, plan, task, objective)
+    return autograd_fit(learner, state, examples, plan, task, objective, prepare)

@@ -28,6 +28,7 @@ from ..data.isolation import derive_rng
 from ..data.tasks import Task, checked_order, trained_and_watched
 from ..plots import add_perplexity_axis, plot_accuracy
 from .checks import refuse_own_training
+from .compiling import show_compiling
 from .export import export_model, processor_in, task_to_export
 from .language import Language
 from .learner import Learner, batches, highest_rate
@@ -82,6 +83,7 @@ def train(
     trainer = Trainer(learner, trained, start=start, watch=watched)
     order = checked_order(order, trainer.names)
     with progress_bar(len(order), "training", "task", progress) as bar:
+        show_compiling(bar, learner)
         return _run(trainer, order, seed, bar.update)
 
 # %% ../../nbs/training/run.ipynb #75210c57
@@ -385,7 +387,9 @@ def fit_jointly(trainer: Trainer, state: State, seed: int, progress: bool) -> No
     names = trainer.names
     mixture: Any = _Mixture({name: trainer.data.examples(name, "train", state.model) for name in names})
     plan = mixture.plan(trainer.learner, seed)
-    learner = trainer.learner.replace(steps=len(plan))
+    learner = trainer.learner.replace(
+        steps=len(plan), compile=False
+    )  # the batches' make-up is never the same
 
     def objective(tasks: Any, parts: Any) -> Tensor:
         bar.update()

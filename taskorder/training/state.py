@@ -105,7 +105,7 @@ class Criterion:
                 "The model returns a term beside its logits, such as an aux_loss, and no total loss. Let its forward "
                 "take labels=None and return the total under the key 'loss', or give a loss= to train without the term."
             )
-        if self.own_loss is None or self.problem.count(targets) == 0:
+        if self.own_loss is None or not self._has_any(targets):
             value = self.problem.loss(outputs, targets)
         else:
             value = self.own_loss(*self.problem._arguments("loss", self.own_loss, outputs, targets))
@@ -117,10 +117,14 @@ class Criterion:
 
     def loss_on(self, model: nn.Module, batch: Pair, precision: str = "float32") -> Tensor:
         "The loss that training minimises."
-        if self.asks_model and self.problem.count(batch[1]):
+        if self.asks_model and self._has_any(batch[1]):
             with autocast(batch[0], precision):
                 return models_loss(model, self.problem, *batch)
         return self.loss(self.outputs(model, *batch, precision), batch[1])
+
+    def _has_any(self, targets: Tensor) -> bool:
+        "Whether any target counts. A compiled step is given no other batch."
+        return torch.compiler.is_compiling() or self.problem.count(targets) > 0
 
     def _weight(self, targets: Tensor) -> float:
         "What the loss of these targets is divided by. With class weights, that is their sum."
@@ -278,8 +282,13 @@ def through_heads(state: State, compute: Callable, heads: list, sizes: list[int]
 
     if not any(heads):
         return compute(*batch)
-    with state.model.get_submodule(state.head_layer).register_forward_hook(redo_head):
+    layer = state.model.get_submodule(state.head_layer)
+    hooks = layer._forward_hooks
+    layer._forward_hooks = {**hooks, -1: redo_head}  # `register_forward_hook` can't be traced
+    try:
         return compute(*batch)
+    finally:
+        layer._forward_hooks = hooks
 
 # %% ../../nbs/training/state.ipynb #7be735b0
 def _outputs_in_passes(learner: Learner, state: State, head: Head | None, batch: Pair) -> Tensor:

@@ -161,11 +161,11 @@ def _by_method(learner: Learner, state: State, examples: Examples, task: str, se
     rng = derive_rng(seed, "batches", task)
     gradients: list[bool] = []
 
-    def fit(objective: Objective | None) -> None:
+    def fit(objective: Objective | None, prepare: Any) -> None:
         checks.refuse_own_training(learner, state, objective is not None)
         hooks.close()  # these steps set the modes themselves, and hooks would rule out the fast paths
         plan = batches(learner, len(examples), rng)
-        gradients.append(take_steps(learner, state, examples, plan, task, objective))
+        gradients.append(take_steps(learner, state, examples, plan, task, objective, prepare))
         state.model.eval()  # which the fast paths never touch
         modules.hold_frozen(state.model, hooks)
 
