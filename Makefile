@@ -27,6 +27,7 @@ test-oldest: $(OLDEST)/.installed
 gpu-check: $(INSTALLED)
 	@$(BIN)/python -c 'import sys; from benchmarks.gpu import DEVICE; sys.exit(DEVICE == "cpu" and "Torch finds no CUDA or MPS device.")'
 	$(BIN)/pytest tests/test_gpu.py -rs
+	TASKORDER_COMPILE_ALL=1 $(BIN)/pytest tests/test_compiling.py -rs
 	$(BIN)/python -m benchmarks.gpu
 
 lint: $(INSTALLED)

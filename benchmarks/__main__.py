@@ -2,6 +2,7 @@
 
 import platform
 import sys
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -28,9 +29,10 @@ from . import (
 
 BENCHMARKS = {
     "step": step.relu_net_step,
-    "study": study.relu_net_study,
+    "study": partial(study.study_times, "relu"),
+    "mlp-study": partial(study.study_times, "mlp"),
     "cnn-step": step.cnn_steps,
-    "cnn-study": study.cnn_study,
+    "cnn-study": partial(study.study_times, "cnn"),
     "lora": lora.audit_times,
     "shares": shares.time_shares,
     "embed": images.embedding_times,

@@ -41,6 +41,7 @@ def step_times() -> list[Row]:
         contenders = {
             "plain loop": partial(plain_loop, build, task.train),
             "train": partial(to.train, learner, [task], progress=False),
+            "compiled": partial(to.train, learner.replace(compile=DEVICE != "mps"), [task], progress=False),
         }
         times = {who: 1e3 * seconds / STEPS for who, seconds in interleaved(contenders, rounds=3).items()}
         rows.append({"model": name, **times, "ratio": times["train"] / times["plain loop"]})

@@ -15,7 +15,7 @@ import taskorder as to
 from taskorder.data.isolation import derive_seed
 
 from .leaderboard.task_sets import BERT, tiny_bert_with_lora
-from .measure import Row, in_fresh_process, mean_results, timed
+from .measure import Row, empty_compiler_cache, in_fresh_process, mean_results, timed
 from .peers import batch_rows
 
 DOMAINS = ["banking", "home", "travel", "work"]
@@ -89,9 +89,10 @@ def trainer_run(learner: to.Learner, order: Sequence[to.Task], seed: int) -> np.
     return np.array(accuracy)
 
 
-def _audit(contender: str, **options: Any) -> Row:
+def _audit(contender: str) -> Row:
     learner, tasks = learner_and_tasks()
-    seconds, report = timed(lambda: to.audit(learner, tasks, **AUDIT, **options))
+    learner = learner.replace(compile="compiled" in contender)
+    seconds, report = timed(lambda: to.audit(learner, tasks, **AUDIT))
     runs = list(zip(report.runs.order, report.runs.seed, strict=True))
     return {"contender": contender, "seconds": seconds, **mean_results(report.runs.accuracy), "runs": runs}
 
@@ -107,9 +108,10 @@ def _trainer_loop(runs: list[tuple[tuple[str, ...], int]]) -> Row:
 
 
 def audit_times() -> list[Row]:
-    ours = [
-        in_fresh_process(_audit, "audit"),
-        in_fresh_process(lambda: _audit("audit, score_untrained=False", score_untrained=False)),
-    ]
-    runs, _ = (row.pop("runs") for row in ours)
+    with empty_compiler_cache():
+        ours = [
+            in_fresh_process(_audit, each)
+            for each in ["audit", "compiled, cold cache", "compiled, warm cache"]
+        ]
+    runs, *_ = [row.pop("runs") for row in ours]
     return [in_fresh_process(_trainer_loop, runs), *ours]

@@ -1,10 +1,13 @@
 """Clocks and a memory gauge."""
 
+import os
 import time
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from statistics import median
+from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import psutil
@@ -31,6 +34,16 @@ def interleaved(contenders: dict[str, Callable[[], Any]], rounds: int) -> dict[s
     """Median seconds for each. They take turns, so that a slow spell of the machine falls on all."""
     times = [{name: timed(work)[0] for name, work in contenders.items()} for _ in range(rounds)]
     return {name: median(each[name] for each in times) for name in contenders}
+
+
+@contextmanager
+def empty_compiler_cache() -> Iterator[None]:
+    """Processes that start meanwhile share a new cache. Torch keeps its precompiled headers under TMPDIR."""
+    with (
+        TemporaryDirectory() as folder,
+        patch.dict(os.environ, TMPDIR=folder, TORCHINDUCTOR_CACHE_DIR=folder),
+    ):
+        yield
 
 
 def in_fresh_process(function: Callable[..., Row], *arguments: Any) -> Row:

@@ -29,6 +29,7 @@ def _microseconds(learner: to.Learner, task: to.Task, others: dict[str, Callable
         "plain PyTorch loop": lambda: plain_steps(deepcopy(learner.model), learner, task),
         "train, fast=False": partial(to.train, learner.replace(fast=False), [task], progress=False),
         "train": partial(to.train, learner, [task], progress=False),
+        "train, compile=True": partial(to.train, learner.replace(compile=True), [task], progress=False),
     }
     threads = torch.get_num_threads()
     torch.set_num_threads(1)

@@ -1,50 +1,65 @@
 """A whole study: all 24 orders of four tasks."""
 
+from functools import partial
 from itertools import permutations
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 import taskorder as to
 
 from .leaderboard.settings import CNN, small_cnn
-from .measure import Row, in_fresh_process, mean_results, timed
+from .measure import Row, empty_compiler_cache, in_fresh_process, mean_results, timed
 from .peers import avalanche_run, plain_run
 
 _PEERS = {"plain PyTorch loop": plain_run, "Avalanche": avalanche_run}
-_SECOND_CALL = "train_orders, workers waiting"
-_ONE_CORE = "train_orders, one core"
+
+
+def _mlp() -> tuple[to.Learner, list[to.Task]]:
+    def split(teacher: nn.Module, n: int) -> tuple[Tensor, Tensor]:
+        inputs = torch.randn(n, 32)
+        outputs = teacher(inputs)[:, 0]
+        return inputs, (outputs > outputs.median()).long()
+
+    def mlp(width: int) -> nn.Module:
+        return nn.Sequential(nn.Linear(32, width), nn.ReLU(), nn.Linear(width, 1))
+
+    teachers = {name: mlp(8) for name in "ABCD"}
+    tasks = [to.Task(name, split(teacher, 4000), split(teacher, 1000)) for name, teacher in teachers.items()]
+    return to.Learner(mlp(128), steps=2000, batch_size=32, optimizer=torch.optim.Adam), tasks
+
+
+_NETS = {
+    "mlp": _mlp,
+    "cnn": lambda: (CNN.replace(model=small_cnn()), to.split_tasks("cifar10", 4)),
+    "relu": lambda: (to.Learner(to.relu_net()), to.split_tasks("mnist", 4, size=16)),
+}
 
 
 def _study(net: str, contender: str) -> Row:
     torch.manual_seed(0)
-    if net == "relu":
-        learner, tasks = to.Learner(to.relu_net(), device="cpu"), to.split_tasks("mnist", 4, size=16)
-    else:
-        learner, tasks = CNN.replace(model=small_cnn(), device="cpu"), to.split_tasks("cifar10", 4)
+    learner, tasks = _NETS[net]()
+    learner = learner.replace(device="cpu", compile="compiled" in contender)
     orders = list(permutations(tasks))
     # The peers' imports and first-call costs are left out of their time. Our workers' start is counted.
     if peer := _PEERS.get(contender):
         peer(learner.replace(steps=2), tasks)
         seconds, tables = timed(lambda: [peer(learner, order) for order in orders])
     else:
-        if contender == _SECOND_CALL:
-            to.train_orders(learner.replace(steps=2), tasks, orders[:2], n_jobs=2, progress=False)
-        n_jobs = 1 if contender == _ONE_CORE else "auto"
-        seconds, runs = timed(lambda: to.train_orders(learner, tasks, orders, n_jobs=n_jobs, progress=False))
+        study = partial(to.train_orders, learner, tasks, orders, progress=False)
+        if "second call" in contender:
+            study(seeds=[1])
+        seconds, runs = timed(study)
         tables = runs.accuracy
     return {"contender": contender, "seconds": seconds, **mean_results(tables)}
 
 
-def relu_net_study() -> list[Row]:
-    contenders = ["Avalanche", "plain PyTorch loop", "train_orders", _SECOND_CALL, _ONE_CORE]
-    return [in_fresh_process(_study, "relu", contender) for contender in contenders]
-
-
-def cnn_study() -> list[Row]:
-    return [
-        in_fresh_process(_study, "cnn", each) for each in ["plain PyTorch loop", "train_orders", _SECOND_CALL]
-    ]
+def study_times(net: str) -> list[Row]:
+    ours = ["train_orders", "compiled, cold cache", "compiled, warm cache"]
+    more = {"relu": ["Avalanche"], "mlp": ["compiled, second call"]}.get(net, [])
+    with empty_compiler_cache():
+        return [in_fresh_process(_study, net, each) for each in ["plain PyTorch loop", *ours, *more]]
 
 
 def _scaled(case: str, n_orders: int, n_train: int) -> Row:

@@ -10,7 +10,7 @@ NBS = Path(__file__).parent
 GUIDES = (
     "guides/widgets guides/next_month guides/scenarios "
     "guides/lora guides/language_model guides/fine_tuning guides/image_folders guides/regression "
-    "training/saving training/starts training/export cli/main guides/own_trainer guides/avalanche_to_paper "
+    "training/saving training/starts training/export training/compiling cli/main guides/own_trainer guides/avalanche_to_paper "
     "guides/audit_methods guides/many_runs "
     "guides/best_leaderboard guides/order_left guides/leaderboard guides/ablations guides/error_rates guides/benchmarks"
 )

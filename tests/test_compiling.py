@@ -21,6 +21,7 @@ from torch.nn.utils.rnn import pad_sequence
 import taskorder as to
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+needs_cuda = pytest.mark.skipif(DEVICE != "cuda", reason="needs a CUDA device")
 pytestmark = [
     pytest.mark.skipif(
         not hasattr(torch._dynamo.config, "trace_autograd_ops"), reason="this torch can't trace backward"
@@ -39,7 +40,9 @@ def graphs(monkeypatch):
 
     def counting(graph, inputs, original=compile_fx.compile_fx, **options):
         if os.environ.get("TASKORDER_COMPILE_ALL"):
-            program = original(graph, inputs, **options)
+            with monkeypatch.context() as patches:
+                patches.setattr(compile_fx, "compile_fx", original)  # which calls itself
+                program = original(graph, inputs, **options)
         else:
             program = torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
         place = len(runs)
@@ -212,6 +215,15 @@ def test_a_search_and_joint_training_take_the_setting(graphs):
     tiny.assert_same_weights(joint[0].model, joint[1].model)
 
 
+@needs_cuda
+def test_cuda_graphs_are_used():
+    from torch._dynamo.utils import counters
+    from torch._inductor.cudagraph_trees import get_manager
+
+    both(tiny.learner_for(model=normed(), steps=20, optimizer=torch.optim.Adam), tiny.tasks_for(), 1e-7)
+    assert get_manager(0, create_if_none_exists=False) and not counters["inductor"]["cudagraph_skips"]
+
+
 def test_workers_and_a_resume_give_the_same_numbers(tmp_path, stop_after):
     tasks = tiny.tasks_for(names="abc")
     loss = to.Metric("log_loss", nn.functional.cross_entropy, higher_is_better=False)
@@ -234,7 +246,8 @@ def test_workers_and_a_resume_give_the_same_numbers(tmp_path, stop_after):
 
 
 def test_a_missing_compiler_is_named_while_the_bar_says_compiling(tmp_path):
-    script = "import taskorder as to; to.train(to.Learner(to.relu_net, compile=True, device='cpu'), to.grating_tasks(2))"
+    learner = "to.Learner(to.relu_net, compile=True, device='cpu')"
+    script = f"import taskorder as to; to.train({learner}, to.grating_tasks(2))"
     changed = {"CXX": "no-such-compiler", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path), "TQDM_DISABLE": ""}
     environment = {name: value for name, value in (os.environ | changed).items() if value}
     shown = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
