@@ -27,7 +27,14 @@ def served(task):
 @pytest.mark.parametrize("form", [lambda x: (x, LABELS), lambda x: [*zip(x, LABELS, strict=True)]])
 @pytest.mark.parametrize(
     ("shape", "top", "scale"),
-    [((6,), 2, 1), ((6,), 256, 1), ((5, 4), 2, 1), ((5, 4), 256, 255), ((50, 2), 9, 1)],
+    [
+        ((6,), 2, 1),
+        ((6,), 256, 1),
+        ((5, 4), 2, 1),
+        ((5, 5), 256, 255),
+        ((3, 5, 2), 256, 255),
+        ((50, 2), 9, 1),
+    ],
 )
 def test_only_images_are_scaled(form, shape, top, scale):
     values = np.random.default_rng(0).integers(top, size=(12, *shape), dtype=np.uint8)
@@ -38,6 +45,30 @@ def test_only_images_are_scaled(form, shape, top, scale):
         score = to.Metric("sum", lambda outputs, _: outputs.sum(), higher_is_better=True)
         run = to.train(to.Learner(model, steps=1, lr=0, metric=score), [task])
         assert run.average == pytest.approx(model(torch.tensor(expected).float()).sum().item(), rel=1e-4)
+
+
+@pytest.mark.parametrize("form", [lambda x: (x, LABELS), lambda x: [*zip(x, LABELS, strict=True)]])
+@pytest.mark.parametrize(
+    ("shape", "top"), [((50, 20), 9), ((50, 20), 256), ((20, 20), 100), ((1, 50, 20), 256), ((7, 7, 3), 11)]
+)
+def test_bytes_that_could_be_counts_are_refused_with_both_remedies(form, shape, top):
+    values = np.random.default_rng(0).integers(top, size=(12, *shape), dtype=np.uint8)
+    task = to.Task("a", form(values), form(values))
+    learner = to.Learner(nn.Sequential(nn.Flatten(), nn.Linear(values[0].size, 2)), steps=1)
+    for call in (lambda: to.train(learner, [task]), lambda: to.split_tasks((task.train, task.val), 1)):
+        with pytest.raises(ValueError, match="pixels or counts"):
+            call()
+    for floats in (values.astype("float32"), values.astype("float32") / 255):
+        assert (served(to.Task("a", form(floats), form(floats))) == floats.reshape(12, -1)).all()
+
+
+def test_an_oblong_grey_picture_is_an_image_and_so_is_a_dark_task_beside_it():
+    noise = np.random.default_rng(0).integers(256, size=(12, 6, 4), dtype=np.uint8)
+    pictures = np.stack([np.asarray(Image.fromarray(each).resize((20, 50))) for each in noise])
+    splits = {"dark": pictures // 20, "bright": pictures}
+    tasks = [to.Task(name, (x, LABELS), (x, LABELS)) for name, x in splits.items()]
+    for task in to.embed(nn.Flatten(), tasks):
+        assert task.train[0].numpy() == pytest.approx(splits[task.name].reshape(12, -1) / 255)
 
 
 def save_deep(root, levels):

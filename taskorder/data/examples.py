@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -227,21 +228,50 @@ def _served(split: Examples, inputs: Inputs, labels: Tensor) -> Pair:
         labels = labels.to(torch.promote_types(split.dtype, torch.float32))
     return inputs, on_device(labels, split.device)
 
+# %% ../../nbs/data/examples.ipynb #5dae2e7d
+def _is_smooth(values: Tensor, axis: int) -> bool:
+    "Whether neighbours along `axis` differ much less than values that are far apart."
+    near, far = ((values - values.roll(gap, axis)).abs().sum() for gap in (1, values.shape[axis] // 2))
+    return values.numel() >= 256 and bool(near < 0.6 * far)
+
+
+def _looks_like_images(inputs: Tensor) -> bool:
+    values = inputs[:: 1 + len(inputs) // 64].float()
+    shape = values.shape[1:]
+    is_square = any(height == width > 1 for height, width in pairwise(shape))
+    is_plane = is_square or sum(_is_smooth(values, axis) for axis in range(1, values.ndim)) >= 2
+    has_colours = len(shape) > 2 and bool({shape[-3], shape[-1]} & {3, 4})
+    is_bright = bool((values >= 128).float().mean() >= 0.001)
+    return is_plane + has_colours + is_bright >= 2 and bool(values.max() >= 32)
+
 # %% ../../nbs/data/examples.ipynb #a6fc2b72
 def binary_inputs(splits: list[Examples]) -> tuple[str, ...]:
-    "The names of the inputs that have the form of 8-bit images, but hold only 0 and 1."
-    is_binary: dict[str, bool] = {}
+    "The names of the inputs that have the form of 8-bit images, but hold only 0 and 1. Doubtful ones are refused."
+    binary: set[str] = set()
+    images: set[str] = set()
+    doubtful: dict[str, str] = {}
     for split in splits:
         size = 16 if split.collate else 1  # images may differ in size until they are resized
         for start in range(0, 0 if split.is_widened else len(split), size):
             with isolated(0):
                 inputs, _ = split.tensors or collated(split, np.arange(start, min(start + size, len(split))))
             named = inputs if isinstance(inputs, dict) else {"": inputs}
-            found = [name for name in named if _has_image_form(named[name])]
-            is_binary |= {name: is_binary.get(name, True) and bool(named[name].max() <= 1) for name in found}
-            if split.tensors or not any(map(is_binary.get, found)):
+            found = {name for name in named.keys() - images if _has_image_form(named[name])}
+            for name in found:
+                if named[name].max() <= 1:
+                    binary.add(name)
+                elif _looks_like_images(named[name]):
+                    images.add(name)
+                else:
+                    doubtful[name] = f"{split.where} has uint8 inputs of shape {tuple(named[name].shape[1:])}"
+            if split.tensors or found <= images:
                 break
-    return tuple(name for name in is_binary if is_binary[name])
+    if unsettled := sorted(doubtful.keys() - images):
+        raise ValueError(
+            f"{doubtful[unsettled[0]]}, which could be pixels or counts. Give them as floats: "
+            "x.astype('float32') / 255 for images, or x.astype('float32') for numbers that keep their values."
+        )
+    return tuple(sorted(binary - images))
 
 
 def with_bytes_settled(split: Examples, binary: tuple[str, ...]) -> Examples:
