@@ -57,5 +57,6 @@ from .training.run import train as train
 from .training.run import train_jointly as train_jointly
 from .training.saving import load_model as load_model
 from .training.starts import afresh as afresh
+from .training.starts import with_class_names as with_class_names
 
 __version__: str

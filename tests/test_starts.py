@@ -332,8 +332,60 @@ def test_a_start_without_names_learns_them_from_its_watched_tasks(tmp_path):
     )
     run = to.train(classifier(), JULY, start=file, watch=MAY)
     assert run.classes == ("cat", "eel", "ant", "dog") and run.average == run.scores.iloc[-1].mean()
-    with pytest.warns(UserWarning, match="no class names"):
-        assert math.isnan(to.train(classifier(), JULY, start=file).average)
+    with pytest.raises(ValueError, match=r"with_class_names.*watch="):
+        to.train(classifier(), JULY, start=file)
+    told = to.train(classifier(), JULY, start=to.with_class_names(file, ["cat", "eel"]))
+    assert told.classes == run.classes and math.isnan(told.average)
+    assert_same_weights(told.model, run.model, 0)
+
+
+def bare(name, *animals, first=0):
+    inputs = torch.eye(5)[[ANIMALS.index(each) for each in animals]]
+    return [to.Task(name, *[(inputs, first + torch.arange(len(animals)))] * 2)]
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_the_same_classes_keep_the_outputs_that_a_start_is_said_to_have(width):
+    first = to.train(classifier(width), bare("April", "eel", "cat"))
+    with pytest.raises(ValueError, match="doesn't name its outputs"):
+        to.train(classifier(width), MAY, start=first)
+    start = to.afresh(to.with_class_names(first, ["eel", "cat"]))
+    best = to.train_best(classifier(width), MAY, start=start, budget=1)
+    assert best.classes == ("eel", "cat") and best.run.initial_accuracy["May"] == 1 and first.classes is None
+
+
+def test_an_output_that_no_watched_task_names_is_not_taken_for_free():
+    first = to.train(classifier(5), bare("May", "cat", "eel") + bare("April", "bee", "dog", first=2))
+    with pytest.raises(ValueError, match="the 5 old classes"):
+        to.train(classifier(5), JULY, start=first, watch=MAY)
+    start = to.with_class_names(first, ["cat", "eel", "bee", "dog", None])
+    run = to.train(classifier(5), JULY, start=start)
+    assert run.classes == ("cat", "eel", "bee", "dog", "ant")
+    assert run.model(torch.eye(5)[[0, 3]]).argmax(1).tolist() == [4, 3]
+    for names in (["cat", "eel"], "cat", [0, 1], ["cat"] * 5, {"May": ["cat", "eel"]}):
+        with pytest.raises(ValueError, match=r"needs 5 class names|each output once"):
+            to.train(classifier(5), JULY, start=to.with_class_names(first, names))
+
+
+def test_classes_may_be_said_to_share_an_output():
+    first = to.train(classifier(), bare("April", "cat", "eel") + bare("May", "bee", "ant"))
+    start = to.with_class_names(first, [["cat", "bee"], ["eel", "ant"]])
+    run = to.train(classifier(), month("June", "ant", "bee"), start=start)
+    assert run.classes == ("bee or cat", "ant or eel") and run.initial_accuracy["June"] == 1
+
+
+def test_a_task_that_comes_again_needs_the_names_of_its_own_head():
+    heads = classifier(head="per-task", resize_heads=True)
+    first = to.train(heads, bare("May", "eel", "cat"))
+    assert to.train(heads, JUNE, start=first).classes == {"June": ("ant", "bee", "cat")}
+    again = month("May", "ant", "cat")
+    with pytest.raises(ValueError, match="'May': names"):
+        to.train(heads, again, start=first)
+    run = to.train(heads, again, start=to.with_class_names(first, {"May": ["eel", "cat"]}))
+    assert run.classes == {"May": ("eel", "cat", "ant")}
+    for names in (["eel", "cat"], {"June": ["eel", "cat"]}):
+        with pytest.raises(ValueError, match="'May'"):
+            to.with_class_names(first, names)
 
 
 @pytest.mark.parametrize("width", [2, 6])

@@ -6,7 +6,6 @@
 __all__ = ['name_outputs', 'match_start', 'wider', 'widen']
 
 # %% ../../nbs/training/widening.ipynb #0439b2b9
-import warnings
 from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
@@ -37,22 +36,43 @@ def name_outputs(learner: Learner, data: TaskData, state: State, width: int) -> 
     if any(outputs):  # bare labels may have used any output that looks free
         data.outputs[""] = outputs if len(named) == len(data.names) else [names or [""] for names in outputs]
 
-# %% ../../nbs/training/widening.ipynb #060f5933
+# %% ../../nbs/training/widening.ipynb #fe625eea
 def _told_outputs(data: TaskData, state: State, width: int) -> Outputs:
-    "The classes of a start that doesn't name them. It is empty if nothing tells."
+    "The classes of a shared head that doesn't name them, as far as the watched tasks or the model tell."
     named = model_numbers(state.model, width)
     earlier = [task for task in data.watched if task in state.earlier or "" in state.earlier]
     if told := [data.numbers[task] for task in earlier if task in data.numbers]:
-        return with_classes([[]] * width, [common_numbers(told, named, width)])
-    if named:
-        return [names[:1] for names in with_classes([[]] * width, [named])]
-    if data.numbers.keys() & data.names:
-        warnings.warn(
-            "The start has no class names, so the tasks' labels are taken as the numbers of its outputs. To have "
-            "new classes get new outputs, pass its earlier tasks in watch=.",
-            stacklevel=2,
+        outputs = with_classes([[]] * width, [common_numbers(told, named, width)])
+    else:
+        outputs = [[]] * width
+    own = with_classes([[]] * width, [named])
+    return [names or others[:1] for names, others in zip(outputs, own, strict=True)]
+
+
+def _start_outputs(data: TaskData, state: State, head: str, width: int) -> Outputs:
+    "The classes of a task's `head`, or of the shared one. It is empty if they aren't known, and aren't needed."
+    width = max(width, 2)
+    if outputs := state.outputs.get(head):
+        if len(outputs) != width:
+            raise ValueError(
+                f"The start's head needs {width} class names, but was given {len(outputs)}. Give with_class_names "
+                "one for each output, with None for those that are unused."
+            )
+        return outputs
+    outputs = [[]] if head else _told_outputs(data, state, width)
+    named = [task for task in data.names if task in data.numbers and head in ("", task)]
+    if named and not all(outputs):
+        example = f"{{{head!r}: names}}" if head else "names"
+        watching = (
+            "" if head else " Or pass all its earlier tasks in watch=, if they have a class for every output."
         )
-    return []
+        raise ValueError(
+            f"Task {named[0]!r} has the classes {listing(data.numbers[named[0]], 4)}, but the start doesn't name its "
+            "outputs, so a new class could take an old one's. Pass "
+            f"start=to.with_class_names(start, {example}), with the {width} old classes in the order of their "
+            f"labels.{watching}"
+        )
+    return outputs if any(outputs) else []
 
 # %% ../../nbs/training/widening.ipynb #2c7e71e8
 def _labels(data: TaskData, tasks: Collection[str]) -> set[int]:
@@ -108,10 +128,10 @@ def _logits(learner: Learner, data: TaskData, state: State, model: nn.Module) ->
 def match_start(learner: Learner, data: TaskData, state: State, built_width: int) -> None:
     "Serve the named classes under the outputs of `state`, whose learner's model has at least `built_width`."
     data.outputs = dict(state.outputs)
-    for task in data.numbers.keys() & state.outputs.keys():
-        data.outputs[task] = _matched(
-            data, [task], state.outputs[task], len(state.heads[task]["weight"]) == 1
-        )
+    for task in data.numbers.keys() & state.heads.keys() & set(state.earlier):
+        width = len(state.heads[task]["weight"])
+        if outputs := _start_outputs(data, state, task, width):
+            data.outputs[task] = _matched(data, [task], outputs, width == 1)
     if state.heads:
         return
     width = _logits(learner, data, state, copy_module(state.model)).shape[-1]
@@ -121,7 +141,7 @@ def match_start(learner: Learner, data: TaskData, state: State, built_width: int
     while needed in bare:
         needed += 1
     data.widths[""] = needed if width > 1 else 1
-    if outputs := state.outputs.get("") or _told_outputs(data, state, max(width, 2)):
+    if outputs := _start_outputs(data, state, "", width):
         names = [name for each in outputs for name in each if name]
         for task in data.numbers.keys() & data.names & set(state.earlier):
             if set(map(str.casefold, names)).isdisjoint(map(str.casefold, data.numbers[task])):

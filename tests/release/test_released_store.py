@@ -119,6 +119,20 @@ def test_plain_training_goes_on_from_a_saved_model(name):
         to.train(learner.replace(method=to.Replay()), tasks, start=file)
 
 
+def test_named_classes_go_on_from_a_saved_model_once_its_outputs_are_named():
+    learner, file = later_work.PLAIN, HERE / "687c094/plain.safetensors"
+    bare = later_work.TASKS[0]
+    names = ("u", "v")
+    named = [to.Task("d", bare.train, bare.val, classes=names)]
+    with pytest.raises(ValueError, match="with_class_names"):
+        to.train(learner, named, start=file)
+    run = to.train(learner, named, start=to.with_class_names(file, names))
+    unnamed = to.train(learner, [to.Task("d", bare.train, bare.val)], start=file)
+    torch.testing.assert_close(run.model.state_dict(), unnamed.model.state_dict())
+    sharing = to.train(learner, named, start=to.with_class_names(file, ["cat", "dog"]))  # of one logit
+    assert (run.classes, sharing.classes) == (names, ("cat or u", "dog or v"))
+
+
 @pytest.mark.parametrize("name", stored_work.UNFINISHED)
 def test_an_unfinished_run_resumes_at_its_last_task(name, released, trained):
     resumed = stored_work.unfinished(name, released / "store").accuracy[0]
