@@ -228,6 +228,15 @@ def test_without_the_old_tasks_train_keeps_the_starts_method_and_gives_no_averag
     assert result["average"] is None and "AnalyticHead" in result["tried"][0]["method"]
 
 
+def test_train_is_told_the_classes_of_a_start_that_has_no_names(run, months, tmp_path):
+    pair = np.eye(16, dtype="float32")[:4].reshape(4, 1, 4, 4), np.arange(4) % 2
+    learner = to.Learner(partial(to.relu_net, 2, n_inputs=16), steps=1)
+    to.train(learner, [to.Task("bare", pair, pair)]).save(tmp_path / "bare.safetensors")
+    command = "train june --start bare.safetensors --no-relabel --steps 5 --jobs 1 --method plain"
+    assert "--start-classes" in run(command)
+    assert run(f"{command} --start-classes dog - --json")["classes"] == ["dog", "ash", "oak"]
+
+
 def test_a_refused_train_leaves_the_files_as_they_were(run, months, tmp_path):
     common = "--no-relabel --steps 5 --jobs 1 --method regmean"
     run(f"train may {common} --memory --out full.safetensors")

@@ -237,12 +237,14 @@ def _start(options: Namespace, out: Path | None) -> Any:
     from taskorder.training.starts import Start
 
     if options.start is None:
-        _refuse(options, "afresh", "without --start")
+        _refuse(options, "afresh start_classes", "without --start")
         return None
     start = Start.of(options.start)
     is_replaced = out and out.exists() and out.samefile(Path(options.start).expanduser())
     if is_replaced and start.has_memory and not options.memory:
         raise ValueError(f"Saving over {out} would lose its memory. Add --memory, or name another --out.")
+    if options.start_classes:
+        start = to.with_class_names(start, [None if name == "-" else name for name in options.start_classes])
     return to.afresh(start) if options.afresh else start
 
 

@@ -83,6 +83,8 @@ def _train(add: Add) -> None:
         "go on with an empty memory, which protects none of the start's tasks",
         action="store_true",
     )
+    about = "the class of each output of a start that doesn't name them, or - for an unused one"
+    add("--start-classes", about, nargs="+", metavar="NAME")
     methods = ["plain", "analytic-head", "regmean", "regmean+head", "distill", "ewc", "replay"]
     add("--method", "a method to try (default: all that fit)", action="append", choices=methods)
     add("--keep-examples", "the examples of a task that replay may store", type=int, default=0, metavar="N")
@@ -211,7 +213,7 @@ def _hints(error: Exception, options: argparse.Namespace) -> str:
     flags |= {"split=": "--split", "columns=": "--column OURS=THEIRS", "where=": "--where COLUMN=VALUE"}
     flags |= {"memory=True": "--memory", "to.afresh(...)": "--afresh", "watch=": "--watch"}
     flags |= {"relabel=False": "--no-relabel", "resize_heads=True": "--resize-heads"}
-    flags |= {"keep_examples": "--keep-examples", "head=": "--head"}
+    flags |= {"keep_examples": "--keep-examples", "head=": "--head", "with_class_names": "--start-classes"}
     flags["order="] = "--log-order" if getattr(options, "from_log", False) else "--order"
     own = {name: flag for name, flag in flags.items() if flag.split()[0][2:].replace("-", "_") in options}
     return " ".join(f"Here {name} is {flag}." for name, flag in own.items() if name in str(error))
