@@ -103,8 +103,12 @@ def test_files_with_no_range_share_one(tmp_path):
         Image.fromarray(values.astype(np.float32)).save(file)
     assert read(*files) == pytest.approx(np.stack([RAMP * 100 / 255, RAMP]), abs=1e-5)
     Image.fromarray((RAMP * 4000 - 1000).round().astype(np.int32)).save(files[0])
-    with pytest.warns(match="-1000 is read as black and 3000 as white"):
-        assert read(files[0]) == pytest.approx(RAMP, abs=1e-3)
+    with pytest.raises(ValueError, match=r"pixel_range=.*\(-1000.0, 3000.0\)"):
+        read(files[0])
+    assert read(files[0], pixel_range=(-1000, 3000)) == pytest.approx(RAMP, abs=1e-3)
+    assert read(files[1], pixel_range=(0, 510)) == pytest.approx(RAMP / 2, abs=1e-3)
+    with pytest.raises(ValueError, match="pixel_range must"):
+        read(files[0], pixel_range=(1, 0))
     Image.fromarray(np.full(RAMP.shape, np.nan, np.float32)).save(files[0])
     with pytest.raises(ValueError, match=r"dim\.tif.*NaN"):
         read(*files)

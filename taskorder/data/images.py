@@ -185,7 +185,7 @@ def _shown(file: Path, span: Span) -> Image.Image | Tensor:
 _MOST_PIXELS = 2**20  # above which a batch takes gigabytes
 
 
-def _span(files: list[Path]) -> Span:
+def _span(files: list[Path], given: Span | None) -> Span:
     "The range of files that declare none. All have the same, so that they keep their relative brightness."
     low = high = 0.0
     for file in files:
@@ -194,17 +194,16 @@ def _span(files: list[Path]) -> Span:
                 raise ValueError("it holds NaN or infinity")
         low = min(low, float(values.min()))
         high = max(high, float(values.max()))
-    if low == high:
-        return _SIXTEEN_BITS
+    if given or low == high:
+        return given or _SIXTEEN_BITS
     for white in (1, 255, 65535):
         if low == 0 and white / 16 < high <= white:
             return 0, white
-    warnings.warn(
-        f"{len(files)} image(s), such as {files[0]}, don't say which value is white, so {low:g} is read as "
-        f"black and {high:g} as white. To choose another range, save them as floats from 0 to 1.",
-        stacklevel=5,
+    raise ValueError(
+        f"{len(files)} image(s), such as {files[0]}, don't say which value is white, and run from {low:g} to {high:g}. "
+        f"Give load_tasks a pixel_range=(black, white), such as ({low!r}, {high!r}), and the same whenever you load "
+        "more for this model. Or save them as floats from 0 to 1."
     )
-    return low, high
 
 
 def _check_whole(image: ImageFile.ImageFile) -> None:
@@ -225,7 +224,9 @@ def _upright_size(image: Image.Image) -> tuple[int, int]:
     return (image.height, image.width) if is_turned else image.size
 
 
-def common_form(files: list[Path], size: int | None, is_transformed: bool = False) -> tuple[bool, Span]:
+def common_form(
+    files: list[Path], size: int | None, is_transformed: bool = False, span: Span | None = None
+) -> tuple[bool, Span]:
     "Check every file. Returns whether any is in colour, and the range of those that declare none."
     first_of_size: dict[tuple[int, int], Path] = {}
     colour = False
@@ -246,7 +247,7 @@ def common_form(files: list[Path], size: int | None, is_transformed: bool = Fals
             cost = f"{width * height * (12 if colour else 4) / 1e6:.0f} MB"
             advice = "Give a size to resize them to, such as 64."
             warnings.warn(f"The images are {width}×{height}, and take {cost} each. {advice}", stacklevel=4)
-    return colour, _span(rangeless)
+    return colour, _span(rangeless, span)
 
 # %% ../../nbs/data/images.ipynb #e07da1b7
 _TO_FLOATS = {"ToTensor", "to_tensor", "MaybeToTensor", "ConvertImageDtype"}

@@ -8,6 +8,7 @@ __all__ = ['load_tasks']
 # %% ../../nbs/data/loading.ipynb #7385c7a4
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -86,12 +87,23 @@ def _is_random(items: Any) -> bool:
     return draws(reader(items), len(items)) or varies(reader(items), len(items))
 
 
-def _from_folder(root: Path, size: int | None, transform: Any, val_transform: Any) -> _Found:
+def _checked_range(given: Any) -> images.Span:
+    with suppress(TypeError, ValueError):
+        black, white = map(float, given)
+        if -np.inf < black < white < np.inf:
+            return black, white
+    raise ValueError(f"pixel_range must be the value of black and a higher one of white, not {given!r}.")
+
+
+def _from_folder(
+    root: Path, size: int | None, transform: Any, val_transform: Any, pixel_range: Any
+) -> _Found:
+    span = None if pixel_range is None else _checked_range(pixel_range)
     layout = _folder_layout(root)
     by_class = [files for parts in layout.values() for part in parts for files in part.values()]
     every_file = [file for files in by_class for file in files]
     images.warn_of_unused(root, every_file)
-    colour, span = images.common_form(every_file, size, transform is not None)
+    colour, span = images.common_form(every_file, size, transform is not None, span)
     # Transforms are written for ImageFolder, which gives RGB.
     colour |= transform is not None or val_transform is not None
     whole = images.ImageFiles(every_file, [0] * len(every_file), colour, size, transform, span)
@@ -251,6 +263,7 @@ def load_tasks(
     seed: int = 0,
     transform: Callable | None = None,
     val_transform: Callable | None = None,
+    pixel_range: tuple[float, float] | None = None,
 ) -> list[Task]:
     """Load data that is already divided into tasks. Examples are read a batch at a time.
 
@@ -269,6 +282,7 @@ def load_tasks(
         seed: The seed that picks the held-out examples.
         transform: A function of a folder's RGB PIL image, as torchvision's `ImageFolder` takes it.
         val_transform: The transform for validation images, by default `transform`. It must be given if that is random.
+        pixel_range: The values of black and of white in a folder's images of 32-bit integers or floats.
 
     Returns:
         The tasks. Each holds the names or ids of its classes in `classes`, if it has classes.
@@ -286,10 +300,16 @@ def load_tasks(
     if positive_number("val_fraction", val_fraction) >= 1:
         raise ValueError(f"val_fraction must be below 1, not {val_fraction}.")
     is_folder = isinstance(source, str | os.PathLike)
-    for name, value in {"size": size, "transform": transform, "val_transform": val_transform}.items():
+    options = {
+        "size": size,
+        "pixel_range": pixel_range,
+        "transform": transform,
+        "val_transform": val_transform,
+    }
+    for name, value in options.items():
         if value is not None and not is_folder:
             raise ValueError(f"{name}= is for image folders. Use the source's own transforms.")
-        if value is not None and name != "size" and not callable(value):
+        if value is not None and "transform" in name and not callable(value):
             raise ValueError(
                 f"{name} must be a function of a PIL image, not a {type(value).__name__}. Join several with Compose."
             )
@@ -298,7 +318,7 @@ def load_tasks(
         fix = "Give each task a validation split with the transforms for evaluation."
     elif is_folder:
         size = None if size is None else whole_number("size", size)
-        found = _from_folder(Path(source).expanduser().resolve(), size, transform, val_transform)
+        found = _from_folder(Path(source).expanduser().resolve(), size, transform, val_transform, pixel_range)
         fix = "Pass a val_transform= that has no random steps."
     else:
         found = _from_package(source)
