@@ -327,6 +327,21 @@ def test_inputs_that_cant_be_made_up_are_refused():
         train(to.Learner(Texts, method=to.Distill(), problem="tokens"), [texts("a", 0)])
 
 
+@pytest.mark.parametrize(
+    ("steps", "options", "read"), [(50, {}, 250), (2, {}, 128), (2, {"examples": None}, 900)]
+)
+def test_merging_reads_half_as_many_examples_as_training_draws(steps, options, read):
+    def counted(stage):
+        passed = []
+        with stage.model.register_forward_pre_hook(lambda m, x: passed.append(len(x[0]) * (not m.training))):
+            to.RegMean(**options)(stage)
+        assert sum(passed) == read
+
+    pair = torch.randn(900, 3), torch.arange(900) % 2
+    learner = to.Learner(nn.Linear(3, 2), steps=steps, batch_size=10, method=counted)
+    train(learner, [to.Task("a", pair, pair)])
+
+
 def test_merging_reads_its_statistics_without_moving_batch_norms():
     tasks = to.grating_tasks(2, n_train=100, n_val=50)
     learner = to.Learner(to.relu_net, steps=3, batch_size=16, method=to.RegMean(), device="cpu")
@@ -372,7 +387,8 @@ def test_the_body_trains_as_it_would_alone_when_the_head_widens():
         learner = to.Learner(model, steps=10, lr=0.1, method=method, device="cpu")
         return train(learner, [new], start=train(learner, [old])).model[0].weight
 
-    torch.testing.assert_close(last_body(to.AnalyticHead(to.RegMean())), last_body(to.RegMean()))
+    merging = to.RegMean(examples=None)
+    torch.testing.assert_close(last_body(to.AnalyticHead(merging)), last_body(merging))
 
 
 @pytest.mark.parametrize("fast", [True, False])
