@@ -7,7 +7,6 @@ __all__ = ['MOST_HELD_OUT', 'Workload', 'task_examples', 'known_workload', 'meas
            'holding_out']
 
 # %% ../../nbs/planning/cost.ipynb #42a19aeb
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -24,7 +23,7 @@ from ..stage import Replay
 from ..training.analytic import AnalyticHead
 from ..training.distilling import Distill, made_up_count
 from ..training.learner import batches, example_count, step_count
-from ..training.merging import RegMean
+from ..training.merging import RegMean, examples_read
 from ..training.placement import TaskData
 from ..training.state import State
 from ..training.trainer import Trainer
@@ -75,7 +74,9 @@ def known_workload(trainer: Trainer, method: Any) -> Workload | None:
     else:
         return None
     checked = 4 * (type(method) is AnalyticHead)  # to find the head
-    read = {name: checked + min(size, method.examples or math.inf) for name, size in sizes.items()}
+    read = {
+        name: checked + examples_read(method.examples, trainer.learner, size) for name, size in sizes.items()
+    }
     return body and replace(body, read={name: read[name] + body.read.get(name, 0) for name in read})
 
 # %% ../../nbs/planning/cost.ipynb #b287997f
