@@ -17,6 +17,7 @@ import taskorder as to
 pytestmark = [pytest.mark.xdist_group("hugging face"), pytest.mark.filterwarnings("error:::taskorder")]
 TEXTS = ["a b c", "h g f", "d d i"]
 BERT = "BertForSequenceClassification"
+LOSS = to.Metric("loss", nn.functional.cross_entropy, higher_is_better=False)
 PETS_AND_TREES = {"pets": ["cat", "dog"], "trees": ["ash", "elm", "oak"]}
 
 
@@ -107,7 +108,7 @@ def adapters(hf, base):
     run = to.train(learner.replace(method=to.RegMean()), texts(hf, "classes"))
     yield "adapter under RegMean", run, None, ["on_base", str(base), 3], outputs(hf, run.model)
 
-    best = an_average(learner, texts(hf, "classes", "abc"))
+    best = an_average(learner.replace(metric=LOSS), opposed(hf))
     assert best.model.peft_config["default"].r > 2
     yield "averaged adapters", best, None, ["on_base", str(base), 3], outputs(hf, best.model)
 
@@ -137,15 +138,18 @@ def adapters(hf, base):
     )
 
 
+def opposed(hf):
+    """Two tasks that give the same texts other labels, so that each order ends far to one side."""
+    data = table(hf, "causal", 0).select([n % 4 for n in range(60)])
+    splits = {name: data.add_column("label", [label] * len(data)) for label, name in enumerate("ab")}
+    return [to.Task(name, split, split) for name, split in splits.items()]
+
+
 def an_average(learner, tasks):
-    """The search decides whether an average wins, so the mean of two orders is put in a result's place."""
-    from dataclasses import replace
-
-    from taskorder.training.averaging import averaged
-
-    runs = [to.train(learner, tasks, list(order)) for order in ("abc", "cba")]
-    state = averaged([run._state for run in runs])
-    return replace(runs[0], model=state.model, _state=state)
+    """The first search that an average of orders wins."""
+    options = {"methods": [None], "merge": True, "budget": 4, "n_jobs": 1, "progress": False}
+    searches = (to.train_best(learner, tasks, seed=seed, **options) for seed in range(5))
+    return next(best for best in searches if best.merged)
 
 
 def language_models(hf, base):
