@@ -246,6 +246,7 @@ def test_a_damaged_or_foreign_file_is_refused(tmp_path):
     contents = [
         b"",
         content[:-9],
+        content.replace(b"Replay", b"Replax"),
         content[:-1] + bytes([content[-1] ^ 1]),
         (tmp_path / "pickle").read_bytes(),
     ]

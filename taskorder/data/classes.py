@@ -284,9 +284,8 @@ def extended_numbers(tasks: list[Numbers], outputs: Outputs, shares: bool) -> Nu
     given = _given(tasks)
     named = {name: label for label, names in enumerate(outputs) for name in names}
     known = _known(list(given), named)
-    numbers = {
-        name: known[name] for name in known if len(name) > 1 or name in named
-    }  # a letter's case counts
+    # A letter's case counts.
+    numbers = {name: known[name] for name in known if len(name) > 1 or name in named}
     if shares:
         return _shared_outputs(tasks, given, numbers, len(outputs))
     new = [name for name in given if name not in numbers]

@@ -133,9 +133,8 @@ def _without_adapters(module: Any, merge: bool) -> Any:
     if _is_a(module, "peft.tuners.tuners_utils", "BaseTunerLayer"):
         base = module.get_base_layer()
         if merge:
-            base.weight = nn.Parameter(
-                base.weight.detach().float().clone()
-            )  # it may be tied to another layer's
+            # The weight may be tied to another layer's.
+            base.weight = nn.Parameter(base.weight.detach().float().clone())
             module.merge()
         return base
     for name, part in list(module.named_children()):
@@ -227,9 +226,7 @@ def _move_in(fresh: Path, home: Path) -> None:
     recorded = json.loads((home / _RECORD).read_bytes()) if (home / _RECORD).exists() else {}
     present = _digests(home, {*new, *recorded, *_READ_BY_LOADERS.split()})
     ours = {name for name in present if present[name] == recorded.get(name)}
-    alike = {
-        name for name in present.keys() - ours if present[name] == new.get(name)
-    }  # these stay the user's
+    alike = {name for name in present.keys() - ours if present[name] == new.get(name)}  # stay the user's
     wanted = {*new, *_READ_BY_LOADERS.split()} - ours - alike
     new = {name: digest for name, digest in new.items() if name not in alike}
     if users := sorted(name for name in wanted if os.path.lexists(home / name)):

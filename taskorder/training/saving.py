@@ -31,7 +31,7 @@ from ..base.arguments import listing, one_of, origin
 from ..data.isolation import derive_seed, isolated
 from .averaging import lora_factors, named_tensors, stack_adapters
 from .learner import Learner
-from .memory import changes, method_name, recipe, tensor_digest
+from .memory import carried_by, changes, method_name, recipe, tensor_digest
 from .modules import own_model, unchanged
 from .state import Head, State, note_width, put_head
 
@@ -147,38 +147,36 @@ def fetchable(state: State) -> dict[str, str]:
             }
     return found
 
-# %% ../../nbs/training/saving.ipynb #42cb99ca
+# %% ../../nbs/training/saving.ipynb #2fb57c59
+def _check_plain(parts: dict[str, Any], fix: str) -> None:
+    if opaque := [name for name, value in parts.items() if not is_plain(value)]:
+        raise TypeError(
+            f"{listing(opaque, 4)} can't be saved without a pickle. Keep only numbers, text and tensors, in lists, "
+            f"tuples or dictionaries, {fix}."
+        )
+
+
 def _extra_states(model: nn.Module) -> dict[str, Any]:
     default = nn.Module.get_extra_state
     owners = {path: m for path, m in model.named_modules() if type(m).get_extra_state is not default}
     states = {path: owner.get_extra_state() for path, owner in owners.items()}
-    if opaque := [path for path, state in states.items() if not is_plain(state)]:
-        raise TypeError(
-            f"The extra state of {listing(opaque)} can't be saved without a pickle. "
-            "Have get_extra_state return numbers, text and tensors, in lists or dictionaries."
-        )
+    _check_plain(states, "in the extra state that get_extra_state returns")
     return states
 
 # %% ../../nbs/training/saving.ipynb #73b42a9e
+def _is_library_note(owner: str, value: Any) -> bool:
+    "What a library notes on a layer, such as Lightning's trainer and device, is no part of a run."
+    is_theirs = origin(type(value).__module__) == "installed" or isinstance(value, torch.device | torch.dtype)
+    return is_theirs and not owner.startswith("<")
+
+
 def _carried(state: State) -> dict[str, Any]:
     "All that `memory=True` adds, as plain values."
-    # What a library notes on a layer, such as Lightning's trainer and device, is no part of a run.
-    changed = {
-        (path, name): value
-        for (path, name), value in changes(state).items()
-        if path.startswith("<")
-        or not (
-            origin(type(value).__module__) == "installed" or isinstance(value, torch.device | torch.dtype)
-        )
-    }
+    changed = {key: value for key, value in changes(state).items() if not _is_library_note(key[0], value)}
     parts: dict[str, Any] = {f"stage.memory[{key!r}]": (key, value) for key, value in state.memory.items()}
     parts |= {".".join(key): value for key, value in changed.items()} | {"the optimiser": state.optimizer}
-    if opaque := [name for name, value in parts.items() if not is_plain(value)]:
-        raise TypeError(
-            f"{listing(opaque, 4)} can't be saved without a pickle. Have the method keep only numbers, text and "
-            "tensors, in lists, tuples or dictionaries, such as dict(model.state_dict()) in place of a model."
-        )
-    return {"memory": state.memory, "optimizer": state.optimizer, "changes": changed, "rows": state.kept_rows}
+    _check_plain(parts, "such as dict(model.state_dict()) in place of a model")
+    return carried_by(state, changed)
 
 
 def described(state: State) -> dict[str, Any]:
@@ -224,7 +222,8 @@ def save_state(state: State, path: str | os.PathLike, frozen: bool, memory: bool
     "Write the state's model and heads. Unless `frozen`, what can be fetched again is left out."
     record, tensors = contents(state, {} if frozen else fetchable(state), memory)
     tensors = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
-    metadata = {"taskorder-model": json.dumps(record | {"checksum": _checksum(tensors)})}
+    record["checksum"] = _checksum(tensors)
+    metadata = {"taskorder-model": json.dumps(record | {"seal": derive_seed(0, json.dumps(record))})}
     target = Path(path).expanduser().resolve()
     remove_litter(target.parent.glob(".taskorder-*.partial"))
     write_atomically(target, safetensors.torch.save(tensors, metadata))
@@ -248,49 +247,24 @@ class Saved:
         "A copy of one of the record's dictionaries of plain values."
         return deepcopy(decode(self.record[key], _under("extra/", self.tensors), device)) or {}
 
-# %% ../../nbs/training/saving.ipynb #384f100c
-_FORM: dict[str, Any] = {
-    "seed": int,
-    "head": str,
-    "tasks": [str],
-    "averaged": int,
-    "frozen": {str: str | None},
-}
-_FORM |= {"taught": [str], "outputs": {str: [[str]]}, "method": str | None, "device": str}
-_FORM |= {"remembers": bool, "has_optimizer": bool}
-_CARRIED = {"memory": dict, "optimizer": dict | None, "changes": {tuple: object}, "rows": {str: str}}
-_UNSAID: dict[str, Any] = {
-    "outputs": {},
-    "method": None,
-    "remembers": True,
-    "has_optimizer": True,
-    "device": "cpu",
-}
-_UNSAID |= dict.fromkeys(["recipe", "extra", "blank_head", "carried"])
-
-
-def _has_form(value: Any, form: Any) -> bool:
-    if isinstance(form, list):
-        return isinstance(value, list) and all(_has_form(item, form[0]) for item in value)
-    if isinstance(form, dict):
-        ((keys, items),) = form.items()
-        return (
-            isinstance(value, dict) and _has_form([*value], [keys]) and _has_form([*value.values()], [items])
-        )
-    return isinstance(value, form)
+# %% ../../nbs/training/saving.ipynb #b6687bbf
+_NEEDED = {"seed": int, "head": str, "tasks": list, "averaged": int, "frozen": dict}
+_UNSAID: dict[str, Any] = {"outputs": {}, "remembers": True, "has_optimizer": True, "device": "cpu"}
+_UNSAID |= dict.fromkeys(["method", "recipe", "extra", "blank_head", "carried"])
 
 
 def _checked(record: dict[str, Any], tensors: dict[str, Tensor]) -> Saved:
-    saved = Saved(_UNSAID | {"taught": record["tasks"] or [""]} | record, tensors)
-    wrong = [key for key, form in _FORM.items() if not _has_form(saved.record[key], form)]
-    parts = {key: saved.decoded(key, torch.device("cpu")) for key in ("extra", "blank_head", "carried")}
-    wrong += [key for key in parts if not _has_form(parts[key], {str: object})]
-    if carried := parts["carried"]:
-        wrong += [key for key, form in _CARRIED.items() if not _has_form(carried[key], form)]
-    if wrong or not all(saved.heads().values()) or not saved.record["taught"]:
-        raise ValueError(f"its {listing(wrong or ['tasks'])} can't be right")
+    seal = record.pop("seal", None)
+    if seal is not None and seal != derive_seed(0, json.dumps(record)):
+        raise ValueError("its record has changed")
     if "checksum" in record and record["checksum"] != _checksum(tensors):
         raise ValueError("its tensors have changed")
+    saved = Saved(_UNSAID | {"taught": record["tasks"] or [""]} | record, tensors)
+    if (
+        not all(isinstance(record[key], kind) for key, kind in _NEEDED.items())
+        or {} in saved.heads().values()
+    ):
+        raise ValueError("its record can't be right")
     return saved
 
 # %% ../../nbs/training/saving.ipynb #3025a8b1

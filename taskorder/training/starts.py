@@ -21,8 +21,8 @@ from ..base.arguments import listing, one_of
 from ..data.classes import Outputs
 from ..data.examples import Examples
 from ..data.isolation import isolated
+from . import memory
 from .learner import Learner, make_optimizer
-from .memory import apply_changes, changes, from_recipe, method_name, tensor_digest
 from .placement import TaskData
 from .saving import Saved, contents, described, fill, read_saved
 from .state import State, head_name, head_of, put_head
@@ -60,12 +60,15 @@ class Start:
         if isinstance(self.source, State):
             return self.source.method
         with suppress(ValueError, TypeError):
-            return from_recipe(self.record["recipe"])
+            return memory.from_recipe(self.record["recipe"])
         return None
 
     def refusal(self, learner: Learner) -> str | None:
         "Why this learner can't go on from here, if it can't."
-        return _unlike_heads(learner, self) or (None if self.is_afresh else _lacking(learner, self))
+        head = "per-task" if self.record["tasks"] else "shared"
+        if learner.head != head:
+            return f"The start was trained with head={head!r}. Give the learner the same."
+        return None if self.is_afresh else _lacking(learner, self)
 
     def __repr__(self) -> str:
         return f"Start({listing(self.record['taught'])}, afresh={self.is_afresh})"
@@ -76,33 +79,21 @@ _AFRESH = "pass start=to.afresh(...), which begins it empty"
 
 def _lacking(learner: Learner, start: Start) -> str | None:
     record = start.record
-    method = method_name(learner.method)
+    method = memory.method_name(learner.method)
     if method and method != record["method"]:
         trained_by = f"was trained by {record['method']}" if record["method"] else "records no method"
         return (
             f"The start {trained_by}, so it has no memory for {method}, which couldn't protect its tasks. Go on with "
             f"the start's own method, from a Run or a file saved with memory=True, or {_AFRESH}."
         )
-    if not start.has_memory and method and record["remembers"]:
-        return (
-            f"The file lacks the memory of {method}, which couldn't protect the earlier tasks. Write it with "
-            f"save(path, memory=True), or {_AFRESH}."
-        )
-    if not start.has_memory and not learner.reset_optimizer and record["has_optimizer"]:
-        return (
-            "The file lacks the optimiser that reset_optimizer=False carries on. Write it with "
-            f"save(path, memory=True), or {_AFRESH}."
-        )
-    return None
-
-
-def _unlike_heads(learner: Learner, start: Start) -> str | None:
-    head = "per-task" if start.record["tasks"] else "shared"
-    return (
-        None
-        if learner.head == head
-        else f"The start was trained with head={head!r}. Give the learner the same."
-    )
+    if method and record["remembers"]:
+        needed = f"the memory of {method}, which protects the earlier tasks"
+    elif not learner.reset_optimizer and record["has_optimizer"]:
+        needed = "the optimiser that reset_optimizer=False carries on"
+    else:
+        return None
+    fix = f"Write it with save(path, memory=True), or {_AFRESH}."
+    return None if start.has_memory else f"The file lacks {needed}. {fix}"
 
 # %% ../../nbs/training/starts.ipynb #1c54fda4
 def afresh(start: Any) -> Start:
@@ -133,7 +124,7 @@ def _as_outputs(names: Any) -> Outputs:
     ]
     found = [name for each in outputs for name in each]
     if not found or not all(isinstance(name, str) for name in found) or len(set(found)) < len(found):
-        raise ValueError(f"names must list the class of each output once, as text, and not be {names!r}.")
+        raise ValueError(f"names must list the class of each output once, as text, not {names!r}.")
     return [sorted(map(str, each)) for each in outputs]
 
 
@@ -173,7 +164,7 @@ def rows_digest(examples: Examples) -> str:
     "What tells the split that some rows were kept of from another."
     rows = np.unique(np.linspace(0, len(examples) - 1, 32, dtype=int))
     with isolated(0):
-        return f"{len(examples)} {tensor_digest(examples.take(rows)[1])}"
+        return f"{len(examples)} {memory.tensor_digest(examples.take(rows)[1])}"
 
 
 def check_kept_rows(data: TaskData, state: State) -> None:
@@ -197,17 +188,12 @@ def _load(state: State, start: Start, needs_memory: bool) -> tuple[dict[str, Any
     device = next(state.model.parameters()).device
     if isinstance(source, State) and _of_model(source.outline) == _of_model(state.outline):
         own = source.copy()
-        changed = {key: value for key, value in changes(own).items() if key[0].startswith("<")}
+        changed = {key: value for key, value in memory.changes(own).items() if key[0].startswith("<")}
         state.model = own.model.to(device).eval()
         state.model.zero_grad()
         state.heads = own.heads
         state.blank_head = own.blank_head
-        return {
-            "memory": own.memory,
-            "optimizer": own.optimizer,
-            "changes": changed,
-            "rows": own.kept_rows,
-        }, 0
+        return memory.carried_by(own, changed), 0
     saved = Saved(*contents(source, {}, needs_memory)) if isinstance(source, State) else source
     width = fill(state.model, saved)
     state.heads = saved.heads()
@@ -231,17 +217,14 @@ def _take_over(learner: Learner, state: State, start: Start, carried: dict[str, 
     def moved(tensor: Tensor) -> Tensor:
         "What a method kept on the CPU on purpose stays there, as sums in double precision do."
         is_sum = tensor.dtype == torch.float64 != weight.dtype
-        return (
-            tensor
-            if tensor.is_cpu and (is_sum or start.record["device"] != "cpu")
-            else tensor.to(weight.device)
-        )
+        stays = tensor.is_cpu and (is_sum or start.record["device"] != "cpu")
+        return tensor if stays else tensor.to(weight.device)
 
     if {start.record["device"], weight.device.type} != {"cpu"}:
         carried = tree_map_only(Tensor, moved, carried)
     remembers = learner.method is not None and not start.is_afresh
     changed = carried["changes"].items()
-    apply_changes(state, {key: value for key, value in changed if remembers or key[0] != "<method>"})
+    memory.apply_changes(state, {key: value for key, value in changed if remembers or key[0] != "<method>"})
     if remembers:
         state.memory = carried["memory"]
         state.kept_rows = carried["rows"]

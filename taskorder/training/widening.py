@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from ..base.arguments import listing
-from ..data.classes import Outputs, common_numbers, extended_numbers, with_classes
+from ..data.classes import Numbers, Outputs, common_numbers, extended_numbers, with_classes
 from .learner import Learner, make_optimizer
 from .modules import copy_module
 from .placement import TaskData, first_and_last, model_numbers, renumber, spelt_alike, tried
@@ -22,6 +22,12 @@ from .problems import Classification
 from .state import Head, State, head_of, note_width, put_head
 
 # %% ../../nbs/training/widening.ipynb #f3621a31
+def _filled_in(outputs: Outputs, named: Numbers) -> Outputs:
+    "`outputs`, with the name that the model has for each of those that have none."
+    own = with_classes([[]] * len(outputs), [named])
+    return [names or others[:1] for names, others in zip(outputs, own, strict=True)]
+
+
 def name_outputs(learner: Learner, data: TaskData, state: State, width: int) -> None:
     "Note the classes of the trained tasks, in heads of this `width` unless they are resized."
     named = [task for task in data.names if task in data.numbers]
@@ -31,8 +37,7 @@ def name_outputs(learner: Learner, data: TaskData, state: State, width: int) -> 
             data.outputs[task] = with_classes(data.outputs.get(task, [[]] * size), [data.numbers[task]])
         return
     outputs = with_classes(data.outputs.get("", [[]] * width), [data.numbers[task] for task in named])
-    own = with_classes([[]] * width, [] if "" in data.outputs else [model_numbers(state.model, width)])
-    outputs = [names or others[:1] for names, others in zip(outputs, own, strict=True)]
+    outputs = _filled_in(outputs, {} if "" in data.outputs else model_numbers(state.model, width))
     if any(outputs):  # bare labels may have used any output that looks free
         data.outputs[""] = outputs if len(named) == len(data.names) else [names or [""] for names in outputs]
 
@@ -41,12 +46,8 @@ def _told_outputs(data: TaskData, state: State, width: int) -> Outputs:
     "The classes of a shared head that doesn't name them, as far as the watched tasks or the model tell."
     named = model_numbers(state.model, width)
     earlier = [task for task in data.watched if task in state.earlier or "" in state.earlier]
-    if told := [data.numbers[task] for task in earlier if task in data.numbers]:
-        outputs = with_classes([[]] * width, [common_numbers(told, named, width)])
-    else:
-        outputs = [[]] * width
-    own = with_classes([[]] * width, [named])
-    return [names or others[:1] for names, others in zip(outputs, own, strict=True)]
+    told = common_numbers([data.numbers[task] for task in earlier if task in data.numbers], named, width)
+    return _filled_in(with_classes([[]] * width, [told]), named)
 
 
 def _start_outputs(data: TaskData, state: State, head: str, width: int) -> Outputs:
@@ -118,11 +119,11 @@ def _matched(data: TaskData, tasks: list[str], outputs: Outputs, is_one_logit: b
     return outputs
 
 # %% ../../nbs/training/widening.ipynb #a1380f17
-def _logits(learner: Learner, data: TaskData, state: State, model: nn.Module) -> Tensor:
+@torch.no_grad()
+def _width(learner: Learner, data: TaskData, state: State, model: nn.Module) -> int:
     examples = data.examples(data.names[0], "train", model)
-    with torch.no_grad():
-        logits = tried(model, state.criterion, learner.precision, first_and_last(examples), examples.where)
-    return logits[:, None] if logits.ndim == 1 else logits
+    logits = tried(model, state.criterion, learner.precision, first_and_last(examples), examples.where)
+    return 1 if logits.ndim == 1 else logits.shape[-1]
 
 
 def match_start(learner: Learner, data: TaskData, state: State, built_width: int) -> None:
@@ -134,7 +135,7 @@ def match_start(learner: Learner, data: TaskData, state: State, built_width: int
             data.outputs[task] = _matched(data, [task], outputs, width == 1)
     if state.heads:
         return
-    width = _logits(learner, data, state, copy_module(state.model)).shape[-1]
+    width = _width(learner, data, state, copy_module(state.model))
     needed = max(width, built_width)
     is_classes = type(state.criterion.problem) is Classification
     bare = _labels(data, set(data.names) - data.numbers.keys() if is_classes else ())
@@ -177,7 +178,7 @@ def _shared_head(learner: Learner, data: TaskData, state: State, old: int, width
             model = copy_module(state.model)
             with suppress(ValueError, RuntimeError):
                 _widen_layer(model, name, width, [])
-                if _logits(learner, data, state, model).shape[-1] == width:
+                if _width(learner, data, state, model) == width:
                     return name
     raise ValueError(
         f"The tasks need {width} outputs and the start has {old}, but its logits don't come from one trainable "
@@ -221,7 +222,7 @@ def widen(learner: Learner, data: TaskData, state: State) -> None:
             state.heads[task] = wider(state.heads[task], len(outputs))
     if state.heads:
         return
-    old = _logits(learner, data, state, copy_module(state.model)).shape[-1]
+    old = _width(learner, data, state, copy_module(state.model))
     if (width := data.widths[""]) > old:
         name = _shared_head(learner, data, state, old, width)
         _widen_layer(state.model, name, width, data.outputs.get("", []))
