@@ -11,6 +11,7 @@ from taskorder.verdict import verdict
 
 FRONT_PAGE = Path(__file__).with_name("index.ipynb")
 RESULTS = Path(__file__).with_name("results")
+COMPILED = "compiled, warm cache"
 
 
 def gap_closed(setting):
@@ -68,10 +69,12 @@ def headlines():
   {failed.reduced.sum()} that don't reproduce. Order matters, and with the ReLU net the longest path by
   curvature forgets less than the shortest, though by about half the paper's margin or less.
   [Every claim](paper/4_discussion.ipynb).
-- **Speed, on two cores.** With the paper's ReLU net, all 24 orders of four tasks train {speed("study")} as fast as
-  in a plain PyTorch loop, and {speed("study", "Avalanche")} as fast as in Avalanche. With a small CNN they train
-  {speed("cnn-study")} as fast as in the loop. An audit of a tiny BERT with LoRA is
-  {speed("lora", "Hugging Face Trainer", "audit")} as fast as the same runs in the Hugging Face Trainer.
+- **Speed, on two cores.** All 24 orders of four tasks train this much faster than in a plain PyTorch loop:
+  {speed("study")} with the paper's ReLU net ({speed("study", "Avalanche")} beside Avalanche),
+  {speed("mlp-study")} with a small MLP, and {speed("cnn-study")} with a small CNN.
+  With [`compile=True`](training/compiling.ipynb) and a warm cache, the MLP's figure is
+  {speed("mlp-study", ours=COMPILED)} and the CNN's {speed("cnn-study", ours=COMPILED)}. An audit of a tiny BERT
+  with LoRA is {speed("lora", "Hugging Face Trainer", "audit")} as fast as the same runs in the Hugging Face Trainer.
   [Benchmarks](guides/benchmarks.ipynb)."""
 
 

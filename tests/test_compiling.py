@@ -21,6 +21,7 @@ from torch.nn.utils.rnn import pad_sequence
 import taskorder as to
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+LOSS = to.Metric("log_loss", nn.functional.cross_entropy, higher_is_better=False)
 needs_cuda = pytest.mark.skipif(DEVICE != "cuda", reason="needs a CUDA device")
 pytestmark = [
     pytest.mark.skipif(
@@ -81,7 +82,7 @@ def test_each_problem_agrees_with_plain_pytorch(problem, graphs):
     run = to.train(tiny.learner_for(problem, steps=6, compile=True, device=DEVICE), tasks)
     expected = tiny.plain_loop(tiny.model_for(problem), tasks, tiny.PLAIN[problem][0], steps=6)[-1]
     tiny.assert_same_weights(run.model.cpu(), expected)
-    assert graphs == [10]
+    assert graphs == [8]
 
 
 @pytest.mark.parametrize(
@@ -105,7 +106,7 @@ def test_each_problem_agrees_with_plain_pytorch(problem, graphs):
 def test_settings_agree_with_the_ordinary_loop(settings, graphs):
     learner = tiny.learner_for(model=normed(), steps=7, batch_size=10, lr=0.05).replace(**settings)
     both(learner, tiny.tasks_for(names="abc"))
-    assert len(graphs) == 1 and graphs[0] >= 15
+    assert len(graphs) == 1 and graphs[0] >= 12
 
 
 @pytest.mark.parametrize(
@@ -122,7 +123,7 @@ def test_methods_agree_and_no_order_seed_or_rate_compiles_again(method, head, fo
     tasks = tiny.tasks_for(names="abc")
     both(learner, tasks, 1e-7)
     to.train(learner.replace(compile=True, lr=0.01, device=DEVICE), tasks, list("cab"), seed=1)
-    assert len(graphs) == forms and sum(graphs) == 24
+    assert len(graphs) == forms and sum(graphs) == 18
 
 
 def padded(items):
@@ -139,7 +140,7 @@ def test_texts_of_any_length_share_one_program(graphs):
     tasks = [to.Task(name, texts(seed), texts(seed)) for seed, name in enumerate("ab")]
     learner = tiny.learner_for("tokens", steps=30, batch_size=2, collate=padded, loss=nn.CrossEntropyLoss())
     both(learner, tasks)
-    assert len(graphs) == 1 and 30 < graphs[0] < 44  # a batch with no targets takes the ordinary step
+    assert len(graphs) == 1 and 25 < graphs[0] < 43  # a batch with no targets takes the ordinary step
 
 
 class Stateful(nn.Linear):
@@ -162,7 +163,27 @@ def test_state_that_changes_between_steps_is_followed(graphs):
 
     both(tiny.learner_for(model=Stateful(), steps=8, batch_size=6), tiny.tasks_for())
     both(tiny.learner_for(steps=8, batch_size=6, method=annealed), tiny.tasks_for())
-    assert graphs == [14, 14]
+    assert graphs == [12, 12]
+
+
+def test_what_an_objective_notes_for_later_is_from_the_last_step(graphs):
+    def noting(stage):
+        def objective(inputs, labels):
+            stage.memory["inputs"] = inputs
+            return stage.loss(inputs, labels)
+
+        stage.fit(objective)
+        stage.model[0].bias.data += stage.memory["inputs"].mean()
+
+    both(tiny.learner_for(steps=8, batch_size=6, method=noting), tiny.tasks_for())
+    assert sum(graphs) == 12
+
+
+def test_bfloat16_stays_near_the_ordinary_loop(graphs):
+    learner = tiny.learner_for(model=tiny.mlp().float(), precision="bfloat16", metric=LOSS, device=DEVICE)
+    runs = [to.train(learner.replace(compile=each), tiny.tasks_for()) for each in (False, True)]
+    tiny.assert_same_weights(runs[0].model, runs[1].model, 0.01)
+    assert graphs == [4]
 
 
 class Counting(nn.Linear):
@@ -226,9 +247,8 @@ def test_cuda_graphs_are_used():
 
 def test_workers_and_a_resume_give_the_same_numbers(tmp_path, stop_after):
     tasks = tiny.tasks_for(names="abc")
-    loss = to.Metric("log_loss", nn.functional.cross_entropy, higher_is_better=False)
     learner = to.Learner(
-        normed().float(), steps=20, batch_size=8, optimizer=torch.optim.Adam, metric=loss, device=DEVICE
+        normed().float(), steps=20, batch_size=8, optimizer=torch.optim.Adam, metric=LOSS, device=DEVICE
     )
 
     def scores(learner, **options):

@@ -196,10 +196,9 @@ def gathered(examples: Examples, plan: Iterable[np.ndarray]) -> Iterator[Pair]:
         count = max(2**18 // inputs[: sizes[0]].nbytes, 1)
 
 # %% ../../nbs/training/compiling.ipynb #2a22f1ac
-def _direct_call(earlier: tuple, later: tuple, loss: Tensor) -> Callable[[list[Tensor]], Tensor] | None:
+def _direct_call(earlier: tuple, later: tuple) -> Callable[[list[Tensor]], Tensor] | None:
     "The program as a function of a batch's tensors, if two guarded calls show that nothing else changes."
     program, inputs, outputs, batch = later
-    loss_place = [*map(id, outputs)].index(id(loss))
     places = [(place, n) for place, each in enumerate(inputs) for n, own in enumerate(batch) if own is each]
     given = list(inputs)
 
@@ -208,9 +207,9 @@ def _direct_call(earlier: tuple, later: tuple, loss: Tensor) -> Callable[[list[T
             given[place] = batch[n]
         return given
 
-    if [*map(id, filled(earlier[3]))] != [*map(id, earlier[1])]:
+    if len(outputs) > 1 or [*map(id, filled(earlier[3]))] != [*map(id, earlier[1])]:
         return None
-    return lambda batch: program(*filled(batch))[loss_place]
+    return lambda batch: program(*filled(batch))[0]
 
 # %% ../../nbs/training/compiling.ipynb #d76ff3d3
 class CompiledStep:
@@ -231,9 +230,9 @@ class CompiledStep:
         self._last: tuple | None = None  # what ran in the last guarded call, and its batch
         self._direct: Callable[[list[Tensor]], Tensor] | None = None
 
-    def __call__(self, arguments: Any, had_gradient: bool) -> Tensor | None:
+    def __call__(self, arguments: Any, is_wanted: bool) -> Tensor | None:
         "Take a step and give its loss, or give None to leave it to the ordinary loop."
-        if len(self._seen) < self._to_see or not had_gradient:
+        if len(self._seen) < self._to_see or not is_wanted:
             self._seen = [*self._seen, arguments][: self._to_see]
             return None
         if not self._groups:
@@ -265,7 +264,7 @@ class CompiledStep:
             (*_ran.pop(), leaves) if _ran else None
         )  # there is none if the user has turned the compiler off
         if self._may_be_direct and self._last and call:
-            self._direct = _direct_call(self._last, call, loss)
+            self._direct = _direct_call(self._last, call)
         self._last = call
         return loss  # %% md
 

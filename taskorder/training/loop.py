@@ -111,8 +111,9 @@ def autograd_fit(
     losses: list[Tensor] = []
     for step, batch in enumerate(batches, start=1):
         arguments = prepare(*batch) if prepare else batch
-        may_compile = compiled and state.criterion.problem.count(batch[1])  # a batch may have no targets
-        if compiled and may_compile and (loss := compiled(arguments, had_gradient)) is not None:
+        has_targets = compiled and state.criterion.problem.count(batch[1])
+        loss = compiled(arguments, had_gradient and step < n_steps) if compiled and has_targets else None
+        if loss is not None:
             losses.append(loss)
         elif isinstance(optimizer, torch.optim.LBFGS):  # which takes the gradient several times a step
             losses.append(optimizer.step(partial(backward, arguments)))
