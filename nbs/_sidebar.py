@@ -22,7 +22,7 @@ FOLDERS = {
     "distances": ("Distances", ""),
     "auditing": ("Auditing", "audits reports rankings run_tables logs"),
     "planning": ("Planning", "best_model race best accounts goal choosing planners search"),
-    "paper": ("The experiments' code", "protocols findings"),
+    "paper": ("The experiments' code", "protocols findings resuming"),
     "widgets": ("The widgets' code", "gratings distances playground"),
     "cli": ("The commands' code", ""),
     "base": ("Statistics and plots", "stats plots"),

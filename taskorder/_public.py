@@ -12,7 +12,7 @@ MODULES = {
     "paths": ["distance_graph", "path_length"],
     "plots": ["plot_accuracy", "plot_distances", "plot_graph", "plot_orders"],
     "rankings": ["Ranking"],
-    "reproduction": ["reproduce"],
+    "reproduction": ["Unfinished", "reproduce"],
     "stage": ["Stage"],
     "stats": ["Comparison", "compare", "required_runs"],
     "training": ["Joint"],

@@ -9,14 +9,11 @@ __all__ = ['curvature_orders', 'curvature_paths', 'curvature_sensitivity']
 from functools import partial
 from typing import Any
 
-import pandas as pd
-
 from .base.arguments import one_of, whole_number
 from .data.tasks import Task
-from .distances import measure_for, measure_tables
+from .distances import measure_for
 from .findings import Findings
 from .paper.protocols import DATA_SETS, PAPER, Runs, TaskSet, run_task_sets
-from .runs.resources import Resources
 
 # %% ../nbs/paper/35_curvature_paths.ipynb #a7ed45ee
 _READINGS: dict[str, dict[str, Any]] = {
@@ -33,8 +30,7 @@ def curvature_orders(task_set: TaskSet, n_varied: int = 0) -> tuple[list[Task], 
     tasks = protocol.random_tasks(task_set.seed)
     names = list(_READINGS) if task_set.number < n_varied else [""]
     measures = [measure_for("curvature", examples=protocol.curvature_examples, **_READINGS[n]) for n in names]
-    resources = Resources(n_jobs=1, store=task_set.store)
-    tables = measure_tables(protocol.learner, tasks, measures, task_set.seed_for("curvature"), resources)
+    tables = task_set.distances(tasks, measures)
     paths = {name: task_set.path_runs(tasks, table) for name, table in zip(names, tables, strict=True)}
     return tasks, {path + name: run for name, runs in paths.items() for path, run in runs.items()}
 
@@ -88,11 +84,5 @@ def curvature_sensitivity(
         and "mnist running normalised".
     """
     one_of("data", data, DATA_SETS)
-
-    def reading_as_experiment(table: pd.DataFrame) -> pd.DataFrame:
-        parts = table["condition"].str.partition(":")
-        return table.assign(experiment=data + parts[2], condition=parts[0])
-
     design = partial(curvature_orders, n_varied=whole_number("n_varied", n_varied, 2))
-    tables = run_task_sets(design, PAPER[data].under(preset, n_sets), **options)
-    return Findings(*map(reading_as_experiment, tables))
+    return Findings(*run_task_sets(design, PAPER[data].under(preset, n_sets), **options))

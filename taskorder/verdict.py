@@ -17,8 +17,8 @@ from matplotlib.axes import Axes
 
 from .base.display import html_card
 from .base.labels import PALETTE, axes_or_new, ink
-from .findings import Findings
-from .paper.protocols import CLAIMS, COMPARISONS, Claim, by_condition
+from .findings import Findings, on_subset
+from .paper.protocols import CLAIMS, COMPARISONS, PAPER, Claim, by_condition
 from .stats import compare
 
 # %% ../nbs/paper/4_verdict.ipynb #5ef6cc80
@@ -43,22 +43,30 @@ def _length_test(findings: Findings) -> tuple[dict[str, Any], Claim]:
     return labels | asdict(test), Claim(paper_long - paper_short, np.nan, False)
 
 # %% ../nbs/paper/4_verdict.ipynb #f3732844
+def _is_reduced(runs: pd.DataFrame) -> bool:
+    has_fewer_sets = runs["task_set"].nunique() < PAPER[runs["experiment"].iloc[0]].n_sets
+    return runs["preset"].iloc[0] != "paper" or has_fewer_sets or on_subset(runs)
+
+
+def _training_of(runs: pd.DataFrame) -> str:
+    return f"{runs['steps'].iloc[0]} steps a task on {'a subset' if on_subset(runs) else 'all images'}"
+
+
 def _rows(findings: Findings) -> list[dict[str, Any]]:
     "A row for each claim that these findings can test."
-    protocols = findings.runs.groupby("experiment")[["preset", "steps"]].first()
-    reduced = protocols["preset"] != "paper"
+    runs = {name: findings.select(name).runs for name in findings.experiments}
     rows = []
     for test in findings.summary.to_dict("records"):
         if claim := CLAIMS.get((test["experiment"], test["contrast"], test["metric"])):
-            rows.append(_judged(test, claim, reduced[test["experiment"]]))
-    if {"cifar10", "cifar100"} <= set(findings.experiments):
-        short, long = protocols["steps"][["cifar10", "cifar100"]]
-        if short != long:
-            fault = f"Fig. 6 isn't judged: cifar10 has {short} steps a task and cifar100 has {long}."
-            warnings.warn(f"{fault} Run both at one preset.", stacklevel=3)
+            rows.append(_judged(test, claim, _is_reduced(runs[test["experiment"]])))
+    if {"cifar10", "cifar100"} <= set(runs):
+        short, long = runs["cifar10"], runs["cifar100"]
+        if _training_of(short) != _training_of(long):
+            fault = f"cifar10 has {_training_of(short)} and cifar100 has {_training_of(long)}"
+            warnings.warn(f"Fig. 6 isn't judged: {fault}. Run both alike.", stacklevel=3)
             return rows
         with suppress(ValueError):  # zero variance, of which the summary has already warned
-            rows.append(_judged(*_length_test(findings), reduced[["cifar10", "cifar100"]].any()))
+            rows.append(_judged(*_length_test(findings), _is_reduced(short) or _is_reduced(long)))
     return rows
 
 # %% ../nbs/paper/4_verdict.ipynb #e47c2394
@@ -76,7 +84,7 @@ class Verdict:
 
     Attributes:
         table: A row for each claim that the runs can test. It has the columns of `Findings.summary`, and
-            `paper_t`, `paper_significant`, `reduced` (whether the protocol was smaller than the paper's) and
+            `paper_t`, `paper_significant`, `reduced` (whether the protocol or the data was smaller) and
             `verdict`, which is "reproduced", "same direction, not significant" or "not reproduced".
     """
 

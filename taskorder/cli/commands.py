@@ -355,8 +355,10 @@ def run_audit(options: Namespace) -> Output:
 
 # %% ../../nbs/cli/commands.ipynb #500f45b8
 def run_reproduce(options: Namespace) -> Output:
-    settings = _pick(options, "preset seed out n_sets pilot n_jobs")
+    settings = _pick(options, "preset seed out n_sets pilot n_jobs device data compile dry_run stop_after")
     findings = to.reproduction.reproduce(options.name, **settings)
+    if isinstance(findings, to.reproduction.Unfinished):
+        return str(findings), _pick(findings, "table note command") | {"stopped": not options.dry_run}
     sections = ["\n".join(f"{name}: {protocol}" for name, protocol in findings.protocols.items())]
     sections.append(_text(findings.summary, index=False, formatters={"p": "{:.2g}".format}))
     if options.pilot and hasattr(findings, "power"):  # an open question has intervals, and no tests

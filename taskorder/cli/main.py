@@ -157,6 +157,16 @@ def _reproduce(add: Add) -> None:
     add("--out", "for tables, figures and the store", default="results", metavar="DIR")
     add("--sets", "task sets, in place of the preset's number", dest="n_sets", type=int, metavar="N")
     add("--pilot", "use pilot seeds, and report how many task sets each test needs", action="store_true")
+    add("--device", "auto, cpu, or the untested cuda, cuda:1 and mps", default="auto")
+    add("--data", "the folder of the images, or their .npz file (default: $TASKORDER_DATA)", metavar="DIR")
+    add("--compile", "compile the training step, which changes the rounding", action="store_true")
+    add(
+        "--dry-run",
+        "print the time and memory that the rest will take, and write nothing",
+        action="store_true",
+    )
+    about = "after a time such as 90m or 8h, finish the stages in progress and exit with status 3"
+    add("--stop-after", f"{about}; the same command goes on, also on another machine", metavar="TIME")
     _running(add)
 
 # %% ../../nbs/cli/main.ipynb #9b55a4e6
@@ -229,7 +239,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         arguments: The words after `taskorder`. By default they are those of the process's command line.
 
     Returns:
-        The exit status: 0 for success, 2 for an error, and 130 if the command was interrupted.
+        The exit status: 0 for success, 2 for an error, 3 if `--stop-after` ended it, and 130 if it was interrupted.
     """
     options = _parser().parse_args(arguments)
     from taskorder.cli import commands  # only now, so that --help needn't wait for pandas
@@ -252,4 +262,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if not encoding.lower().startswith("utf"):
         output = output.replace("→", ">")
     print(output.encode(encoding, "replace").decode(encoding))
-    return 0
+    return 3 if result.get("stopped") else 0

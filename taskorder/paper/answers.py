@@ -25,8 +25,7 @@ from ..data.tasks import Task
 from ..distances import centred_gram
 from ..findings import Estimate, Estimates, Question, mean_of
 from .protocols import Runs, TaskSet
-from ..runs.resources import Resources
-from ..runs.tree import Method, Node
+from ..runs.tree import Method, Stages
 from ..training.state import State
 from ..training.trainer import Trainer
 
@@ -218,15 +217,9 @@ class _Measured(Method):
     def evaluate(self, trainee: Trainer, state: State, seed: int) -> dict[str, float]:
         return dict(state.memory)
 
-
-def _probe(task_set: TaskSet, tasks: list[Task], order: tuple[str, ...], seed: int) -> dict[str, float]:
-    end = Node(order, seed, _Measured())
-    trainer = Trainer(task_set.protocol.learner, tasks, threads=1)
-    with Resources(1, store=task_set.store).tree(trainer) as tree:
-        tree.grow([end])
-    tree.check([end])
-    stages = pd.DataFrame(tree.stages(end)[1:])  # the first stage follows the untrained model
-    return {**stages[["cka", "cka_of_weights"]].mean(), "separation": stages["separation"].iloc[-1]}
+    def columns(self, stages: Stages) -> dict[str, float]:
+        later = pd.DataFrame(stages[1:])  # the first stage follows the untrained model
+        return {**later[["cka", "cka_of_weights"]].mean(), "separation": later["separation"].iloc[-1]}
 
 # %% ../../nbs/paper/41_answers.ipynb #c77a4484
 _MEASURES = {"cka": "CKA", "cka_of_weights": "CKA of weights alone", "separation": "separation"}
@@ -248,7 +241,7 @@ def _draw_features(summary: pd.DataFrame) -> Figure:
     return figure
 
 
-_PROBED = {"shared head": {"probe": _probe}}
+_PROBED = {"shared head": {"probe": _Measured()}}
 REPRESENTATIONS = Question(
     "representations", 40, _PROBED, curvature_orders, _estimate_features, _draw_features
 )
