@@ -122,7 +122,9 @@ def _announce(part: _Part, workers: int, progress: bool) -> None:
     "Print the expected time, or warn if the experiment needs a GPU and has none."
     protocol = part.protocol
     device = part.store.basis["device"]
-    estimate = f"roughly {_duration(protocol.rough_seconds / workers)} on {workers} CPU core(s)"
+    estimate = (
+        f"roughly {_duration(max(round(protocol.rough_seconds / workers, -1), 10))} on {workers} CPU core(s)"
+    )
     if protocol.uses_resnet and protocol.preset == "paper" and device == "cpu":
         message = (
             f"{part.name} at the paper preset is meant for a GPU: it takes {estimate}. Try the cpu preset."
