@@ -271,7 +271,8 @@ def run_task_sets(
     **options: Any,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     "The tables of runs and of accuracies for all of an experiment's task sets. The options are `Resources`'."
-    resources = Resources(**{"progress": True} | options)
+    options.setdefault("progress", True)
+    resources = Resources(**options)
     if not isinstance(store, Store | None):
         store = Store(Path(store).expanduser().resolve())
     task_sets = [TaskSet(protocol, n, each, store) for n, each in enumerate(set_seeds(protocol, seed, pilot))]

@@ -185,7 +185,8 @@ class Stopwatch:
         self.trainer = Trainer(protocol.learner.replace(steps=1), self.tasks, threads=1)
         self.state = self.trainer.start(0)
         self.baseline = Baseline(self.state)
-        self.trainer.fit(self.state, self.trainer.names[0], 0)  # which compiles the step, if it is to be
+        warming = self.trainer.with_learner(protocol.learner.replace(steps=3))
+        warming.fit(self.state, self.trainer.names[0], 0)  # so that compiling is never timed
         one = self._training(Method(), 1)
         few = max(4, min(protocol.steps, int(1 / one)))
         step = max(self._training(Method(), few) - one, 0) / (few - 1)
