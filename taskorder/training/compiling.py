@@ -34,19 +34,28 @@ from .learner import Learner
 def _update(group: dict[str, Any], gradients: dict[int, Tensor]) -> None:
     "Step the weights of one group that have a gradient, by their places in it."
     weights = [group["params"][place] for place in gradients]
-    given = weights, list(gradients.values())
+    slopes = list(gradients.values())
 
     def kept(name: str) -> list[Any]:
         return [group["states"][place].get(name) for place in gradients]
 
-    common = {name: group[name] for name in ("lr", "weight_decay", "maximize")} | {"foreach": False}
+    def options(*own: str) -> Any:
+        return {name: group[name] for name in ("lr", "weight_decay", "maximize", *own)} | {"foreach": False}
+
     if "betas" in group:
-        options = {name: group[name] for name in ("eps", "amsgrad", "decoupled_weight_decay")}
-        moments = kept("exp_avg"), kept("exp_avg_sq"), kept("max_exp_avg_sq"), kept("step")
-        adam(*given, *moments, beta1=group["betas"][0], beta2=group["betas"][1], **options, **common)
+        chosen = options("eps", "amsgrad", "decoupled_weight_decay")
+        chosen["beta1"], chosen["beta2"] = group["betas"]
+        adam(
+            weights,
+            slopes,
+            kept("exp_avg"),
+            kept("exp_avg_sq"),
+            kept("max_exp_avg_sq"),
+            kept("step"),
+            **chosen,
+        )
     else:
-        options = {name: group[name] for name in ("momentum", "dampening", "nesterov")}
-        sgd(*given, kept("momentum_buffer"), **options, **common)
+        sgd(weights, slopes, kept("momentum_buffer"), **options("momentum", "dampening", "nesterov"))
 
 # %% ../../nbs/training/compiling.ipynb #5f1c32ac
 def _whole_step(terms_of: Callable, arguments: Any, groups: list[dict], clip: float | None) -> Tensor:
@@ -172,7 +181,7 @@ def _free_axes(seen: list[Any]) -> list[Axes]:
 def _outline(arguments: Any, free: list[Axes]) -> Any:
     "What the arguments that one program takes have in common, or None if no program could take these."
     leaves, nesting = tree_flatten(arguments)
-    forms = [[*leaf.shape, leaf.dtype] if isinstance(leaf, Tensor) else leaf for leaf in leaves]
+    forms: list[Any] = [[*leaf.shape, leaf.dtype] if isinstance(leaf, Tensor) else leaf for leaf in leaves]
     for axes in free:
         sizes = {forms[n][axis] for n, axis in axes}
         if len(sizes) > 1 or min(sizes) < 2:
