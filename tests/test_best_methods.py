@@ -141,6 +141,9 @@ def test_an_error_that_stays_small_is_not_called_lost(shift, is_lost):
     tasks = [to.Task(str(i), pair, pair) for i, pair in enumerate(pairs)]
     best = search(to.Learner(nn.Linear(4, 1), steps=60, lr=0.1, problem="regression"), tasks, budget=1)
     assert best.final["0"] == pytest.approx(shift, rel=0.05) and ("largely lost" in best.note) == is_lost
+    first = train(best.learner, tasks[:1])
+    note = search(best.learner, tasks[1:], start=first, watch=tasks[:1], budget=1).note
+    assert "lost" not in note and f"rmse went from {first.average:.3g} to {shift:.3g}." in note
 
 
 def test_a_model_with_its_own_training_step_races_only_methods_that_take_no_steps():
