@@ -6,6 +6,8 @@
 from __future__ import annotations
 
 import re
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +26,9 @@ from taskorder.base.labels import (
     task_colours,
     write,
 )
+from ..metrics import mean_fall
+from .goal import Goal, Space
+from .search import Candidate, Search
 from ..runs.tree import Order
 from ..training.run import FinalModel, Joint, Run
 
@@ -31,35 +36,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # %% auto #0
-__all__ = ['Best', 'plot_search']
-
-# %% ../../nbs/planning/best.ipynb #ba59a8ba
-def _side_by_side(best: Best, joint: Joint | None) -> pd.DataFrame:
-    rows = {"best order": best.run.scores.iloc[-1] if best.merged else best.final}
-    if best.merged:
-        rows[f"average of {len(best.merged)} orders"] = best.final
-    if joint is not None:
-        if set(joint.final.index) != set(best.order) or Scale.of(joint.final) != Scale.of(best.final):
-            raise ValueError("joint must come from train_jointly on the same tasks, with the same metric.")
-        rows["joint training"] = joint.final
-    return Scale.of(best.final).mark(
-        pd.DataFrame({name: dict(row) for name, row in rows.items()}, best.final.index).T
-    )
-
-
-def _card(best: Best) -> str:
-    facts = {
-        "best method": best.methods["method"][0],
-        "best order": arrows(best.order),
-        "cost": f"{best.cost:.2f} training runs",
-        "note": best.note,
-    }
-    tried = best.tried.assign(order=best.tried["order"].map(arrows)).set_index("order").rename_axis(None)
-    tables = {
-        f"{best._SOURCE} {best.metric}": best.compare(),
-        f"orders tried, on {best._JUDGED_ON}": tried,
-    }
-    return html_card("Best", facts, tables, most_rows=12)
+__all__ = ['Best', 'account']
 
 # %% ../../nbs/planning/best.ipynb #569751d7
 @dataclass(frozen=True, repr=False, eq=False)
@@ -95,8 +72,8 @@ class Best(FinalModel):
     learner: Any = None
     methods: pd.DataFrame = field(default_factory=pd.DataFrame)
     _SOURCE = "validation"
-    _JUDGED_ON = "held-out training examples"
-    _JUDGED_BRIEFLY = "held out"
+    _CHOSEN_ON = "held-out training examples"
+    _CHOSEN_BRIEFLY = "held out"
 
     @property
     def order(self) -> tuple[str, ...]:
@@ -116,7 +93,17 @@ class Best(FinalModel):
         Returns:
             A row for each model and a column for each task.
         """
-        return _side_by_side(self, joint)
+        rows = {"best order": self.run.scores.iloc[-1] if self.merged else self.final}
+        if self.merged:
+            rows[f"average of {len(self.merged)} orders"] = self.final
+        if joint is not None:
+            if set(joint.final.index) != set(self.order) or Scale.of(joint.final) != Scale.of(self.final):
+                raise ValueError(
+                    "joint must come from train_jointly on the same tasks, with the same metric."
+                )
+            rows["joint training"] = joint.final
+        table = pd.DataFrame({name: dict(row) for name, row in rows.items()}, self.final.index)
+        return Scale.of(self.final).mark(table.T)
 
     def plot(self, ax: Axes | None = None, *, joint: Joint | None = None) -> Axes:
         """Draw the winning method's tree of orders, with the average of orders, the other methods and joint training.
@@ -131,7 +118,7 @@ class Best(FinalModel):
         Returns:
             The axes.
         """
-        return plot_search(self, self.compare(joint), ax)
+        return _plot_search(self, self.compare(joint), ax)
 
     def __repr__(self) -> str:
         what = f"the average of {len(self.merged)} orders" if self.merged else arrows(self.order)
@@ -139,7 +126,99 @@ class Best(FinalModel):
         return f"Best({what}, average_{self.metric}={self.average:.3f}, cost={self.cost:.2f})"
 
     def _repr_html_(self) -> str:
-        return _card(self)
+        facts = {"best method": self.methods["method"][0], "best order": arrows(self.order)}
+        facts |= {"cost": f"{self.cost:.2f} training runs", "note": self.note}
+        tried = self.tried.assign(order=self.tried["order"].map(arrows)).set_index("order").rename_axis(None)
+        tables = {
+            f"{self._SOURCE} {self.metric}": self.compare(),
+            f"orders tried, on {self._CHOSEN_ON}": tried,
+        }
+        return html_card("Best", facts, tables, most_rows=12)
+
+# %% ../../nbs/planning/best.ipynb #f7b51042
+def _about_losses(run: Run, final: pd.Series, earlier: Iterable[str]) -> Iterator[str]:
+    "`earlier` names the tasks of the start, which count if they were watched."
+    sign = Scale.of(run.scores).sign
+    learned = {task: run.scores.iloc[stage][task] for stage, task in enumerate(run.order[:-1])}
+    started = {
+        task: run.initial_accuracy[task] for task in earlier if task in final.index.drop(list(run.order))
+    }
+    if not (peaks := learned | started):
+        return
+    peak = np.mean([*peaks.values()])
+    end = final[list(peaks)].mean()
+    gain = np.nan if started else sign * (peak - run.initial_accuracy[list(peaks)].mean())
+    stake = abs(peak) if sign > 0 else np.fmax(abs(peak), gain)  # a tiny error may double and stay tiny
+    if sign * (peak - end) > max(0.05 * abs(peak), np.fmin(gain / 2, stake / 4)):
+        change = f"{run.metric} went from {peak:.3g} to {end:.3g}"
+        remedies = "other methods, a larger budget, or keeping more examples (keep_examples=)"
+        if started and sign < 0:
+            yield f"The earlier tasks' {change}. If that is too much, try {remedies}."
+        else:
+            yield f"The earlier tasks were largely lost: their {change}. Try {remedies}."
+
+# %% ../../nbs/planning/best.ipynb #e6411dd9
+def _candidate_table(space: Space, candidates: Iterable[tuple[Candidate, str]], key: str) -> pd.DataFrame:
+    "A row for each candidate and its method, best first. `key` is 'order', or 'orders' for averages."
+    goal = space.goal
+    rows = []
+    for each, method in sorted(candidates, key=lambda pair: pair[0].rank, reverse=True):
+        named = tuple(map(space.named, each.orders))
+        forgetting = np.mean([mean_fall(table[:, list(order)]) for order, table in each.tables.items()])
+        average = goal.scale.sign * each.final[: len(space)].mean()
+        scores = average, forgetting, goal.shown(each.value), 0.0 - np.minimum(each.margin, 0)
+        rows.append((named[0] if key == "order" else named, *scores, method))
+    columns = [key, goal.scale.average, "forgetting", "objective", "shortfall", "method"]
+    table = pd.DataFrame(rows, columns=columns)
+    return goal.scale.mark(table if goal.has_floors else table.drop(columns="shortfall"))
+
+
+def _method_table(searches: Sequence[Search]) -> pd.DataFrame:
+    rows = []
+    for each in (search for search in searches if search.outcome != "doesn't fit"):
+        value = each.space.goal.shown(each.recommended.value) if each.finished else np.nan
+        depth = max(map(len, each.observed), default=0)
+        rows.append((each.name, depth, len(each.finished), value, each.outcome.partition(":")[0]))
+    return pd.DataFrame(rows, columns=["method", "tasks", "orders", "objective", "outcome"])
+
+
+def _missed_floors(goal: Goal, scores: np.ndarray) -> str:
+    sign = goal.scale.sign
+    return ", ".join(
+        f"{name!r} at {sign * score:.3g} against {sign * floor:.3g}"
+        for name, score, floor in zip(goal.names, scores, goal.floors, strict=True)
+        if score < floor
+    )
+
+# %% ../../nbs/planning/best.ipynb #dde1e3c7
+def account(searches: list[Search], run: Run, state: Any, final: dict, notes: list[str]) -> dict[str, Any]:
+    "The fields of a `Best`. The winning search is first, and the model is that of `state`, which scores `final`."
+    search = searches[0]
+    space, goal, winner = search.space, search.space.goal, search.recommended
+    cautions = list(getattr(state, "cautions", ()))
+    if missed := _missed_floors(goal, winner.final):
+        cautions.append(f"Nothing that was tried keeps every floor. This model comes closest, with {missed}.")
+    elif missed := _missed_floors(goal, goal.signed(final)):
+        cautions.append(f"On val, which played no part in the choice, the model misses a floor: {missed}.")
+    for caution in cautions:
+        warnings.warn(caution, stacklevel=4)
+    scores = goal.scale.mark(pd.Series(final, name=goal.scale.name)[list(goal.names)])
+    orders = [(order, each.name) for each in searches for order in each.finished.values()]
+    stages = dict.fromkeys(map(space.named, search.observed), True) | dict.fromkeys(search.failed, False)
+    return {
+        "final": scores,
+        "model": run.model if state is run._state else state.model,
+        "seed": run.seed,
+        "run": run,
+        "merged": tuple(map(space.named, winner.orders)) if len(winner.orders) > 1 else (),
+        "tried": _candidate_table(space, orders, "order"),
+        "methods": _method_table(searches),
+        "averages": _candidate_table(space, [(each, search.name) for each in search.averages], "orders"),
+        "cost": search.tree.budget.used,
+        "note": " ".join([*notes, *_about_losses(run, scores, getattr(state, "earlier", ())), *cautions]),
+        "_state": state,
+        "_stages": stages,
+    }
 
 # %% ../../nbs/planning/best.ipynb #38f964e8
 def _own(best: Best) -> pd.DataFrame:
@@ -159,17 +238,17 @@ def _starts(order: Order) -> list[Order]:
     return [order[:length] for length in range(len(order) + 1)]
 
 
+def _first_leaf(leaves: list[Order]) -> dict[Order, int]:
+    places: dict[Order, int] = {}
+    for place, leaf in enumerate(leaves):
+        places |= {stage: place for stage in _starts(leaf) if stage not in places}
+    return places
+
+
 def _rows(leaves: list[Order]) -> dict[Order, int]:
     "The row of every stage on the way to these leaves, which is that of its best leaf."
-    ranks: dict[Order, int] = {}
-    for rank, leaf in enumerate(leaves):
-        for stage in _starts(leaf):
-            ranks.setdefault(stage, rank)
-    rows: dict[Order, int] = {}
-    for row, leaf in enumerate(sorted(leaves, key=lambda leaf: [ranks[stage] for stage in _starts(leaf)])):
-        for stage in _starts(leaf):
-            rows.setdefault(stage, row)
-    return rows
+    ranks = _first_leaf(leaves)
+    return _first_leaf(sorted(leaves, key=lambda leaf: [ranks[stage] for stage in _starts(leaf)]))
 
 # %% ../../nbs/planning/best.ipynb #c1b0a593
 _ROW = 0.3
@@ -179,7 +258,7 @@ _COLUMN = 0.85  # of scores
 _BESIDE = 2 * _COLUMN + 1  # the two columns of scores, and the remarks
 _WIDEST_TREE = 6.5
 _GREY = PATH_COLOURS["random"]
-_WINNER = PALETTE[2]
+_OFFSET: dict[str, Any] = {"textcoords": "offset points", "va": "center"}
 
 
 def _tree_inches(names: Lettering, n_tasks: int) -> float:
@@ -194,12 +273,8 @@ def _draw_tree(ax: Axes, best: Best, rows: dict[Order, int], names: Lettering, p
             continue
         depth, above = len(stage), rows[stage[:-1]]
         is_kept = any(order[:depth] == stage for order in best.merged or [best.order])
-        line: dict[str, Any] = (
-            {"color": ink(), "linewidth": 2} if is_kept else {"color": _GREY, "linewidth": 1}
-        )
-        ax.plot(
-            [depth - 1, depth - 0.5, depth - 0.5, depth], [above, above, row, row], zorder=1 + is_kept, **line
-        )
+        elbow = [depth - 1, depth - 0.5, depth - 0.5, depth], [above, above, row, row]
+        ax.plot(*elbow, color=ink() if is_kept else _GREY, linewidth=1 + is_kept, zorder=1 + is_kept)
         colour = colours[stage[-1]]
         box = {"boxstyle": "round,pad=0.25", "facecolor": colour, "linewidth": 0}
         letters = "black" if is_light(colour) else "white"
@@ -212,39 +287,25 @@ def _draw_average(ax: Axes, ends: list[int], row: int, n_tasks: int, is_winner: 
     colour = ink() if is_winner else _GREY
     edge = n_tasks + 0.65
     for end in ends:
-        ax.plot(
-            [n_tasks, edge], [end, end], color=colour, linewidth=1, marker="o", markersize=5, markevery=[1]
-        )
+        ax.plot([n_tasks, edge], [end, end], "o-", color=colour, linewidth=1, markersize=5, markevery=[1])
     ax.plot([edge, edge], [min(ends), row], color=colour, linewidth=1)
     ax.plot(edge, row, "*", color=colour, markersize=13, clip_on=False)
-    _caption(ax, f"average of {len(ends)} orders", edge, row)
+    ax.annotate(f"average of {len(ends)} orders", (edge, row), (-10, 0), ha="right", size=9, **_OFFSET)
 
 
 def _draw_other(ax: Axes, name: str, depth: int, row: int) -> None:
     "Another way to train, which got as far as `depth`."
     ax.plot([0, 0, depth], [0, row, row], ":", color=_GREY, marker="o", markersize=5, markevery=[2])
     box = {"boxstyle": "round,pad=0.25", "facecolor": "0.35", "linewidth": 0}
-    text = ax.annotate(
-        "", (0, row), (8, 0), textcoords="offset points", va="center", size=9, color="white", bbox=box
-    )
+    text = ax.annotate("", (0, row), (8, 0), size=9, color="white", bbox=box, **_OFFSET)
     write(text, re.sub(r"(, )?examples=\d+|\(\)", "", name).replace("()", ""))
-
-
-def _caption(ax: Axes, text: str, x: float, row: int) -> None:
-    ax.annotate(text, (x, row), (-10, 0), textcoords="offset points", ha="right", va="center", size=9)
 
 
 def _draw_cells(ax: Axes, row: float, cells: list[str], **style: Any) -> None:
     "Write a row's two scores and its remark at the right of the axes."
-    place: dict[str, Any] = {
-        "xycoords": ax.get_yaxis_transform(),
-        "textcoords": "offset points",
-        "va": "center",
-    }
+    style = {**_OFFSET, "xycoords": ax.get_yaxis_transform(), "size": 9, **style}
     for cell, columns, align in zip(cells, [0.5, 1.5, 2.1], ["center", "center", "left"], strict=True):
-        ax.annotate(
-            cell, (1, row), (72 * (_COLUMN * columns - _BESIDE), 0), ha=align, size=9, **place | style
-        )
+        ax.annotate(cell, (1, row), (72 * (_COLUMN * columns - _BESIDE), 0), ha=align, **style)
 
 
 def _room_for_tree(ax: Axes) -> float:
@@ -266,33 +327,30 @@ def _cells(best: Best, means: pd.Series) -> dict[Any, list[str]]:
     def number(score: float) -> str:
         return "" if np.isnan(score) else f"{score:.{decimals}f}"
 
-    def judged(candidate: dict[str, Any], is_winner: bool, validation: float) -> list[str]:
+    def scored(candidate: dict[str, Any], is_winner: bool, validation: float) -> list[str]:
         remarks = {"winner": is_winner, "misses a floor": candidate.get("shortfall", 0) > 0}
         remark = ",\n".join(text for text, applies in remarks.items() if applies)
         return [number(candidate["objective"]), number(validation), remark]
 
-    cells: dict[Any, list[str]] = {
-        stage: ["", "", "not finished" if succeeded else "failed"]
-        for stage, succeeded in best._stages.items()
-    }
+    cells: dict[Any, list[str]] = {}
+    for stage, succeeded in best._stages.items():
+        cells[stage] = ["", "", "not finished" if succeeded else "failed"]
     for place, method in _rivals(best).items():
         cells[place] = [number(method["objective"]), "", method["outcome"]]
     for tried in _own(best).to_dict("records"):
         is_best = tried["order"] == best.order
-        cells[tried["order"]] = judged(
-            tried, is_best and not best.merged, means.iloc[0] if is_best else np.nan
-        )
+        validation = means.iloc[0] if is_best else np.nan
+        cells[tried["order"]] = scored(tried, is_best and not best.merged, validation)
     for average in best.averages.head(1).to_dict("records"):
-        cells["average"] = judged(average, bool(best.merged), means.iloc[1] if best.merged else np.nan)
+        cells["average"] = scored(average, bool(best.merged), means.iloc[1] if best.merged else np.nan)
     if "joint training" in means:
         cells["joint"] = ["", number(means["joint training"]), ""]
     return cells
 
 
 def _title(best: Best, compared: pd.DataFrame, left_out: int) -> str:
-    lines = [
-        f"{'Methods and orders' if _rivals(best) else 'Orders'} searched, scored by {score_label(Scale.of(compared))}"
-    ]
+    searched = "Methods and orders" if _rivals(best) else "Orders"
+    lines = [f"{searched} searched, scored by {score_label(Scale.of(compared))}"]
     if _rivals(best) or best.methods["method"][0] not in ("plain", "external"):
         lines.append(f"The best method: {best.methods['method'][0]}")
     if compared.isna().any(axis=None):
@@ -302,7 +360,7 @@ def _title(best: Best, compared: pd.DataFrame, left_out: int) -> str:
     return "\n".join(lines)
 
 # %% ../../nbs/planning/best.ipynb #b7fde7d2
-def plot_search(best: Best, compared: pd.DataFrame, ax: Axes | None = None) -> Axes:
+def _plot_search(best: Best, compared: pd.DataFrame, ax: Axes | None = None) -> Axes:
     "Draw the search's tree. `compared` is the table that `best.compare` gives."
     n, leaves = len(best.order), _leaves(best)
     cells = _cells(best, compared.dropna(axis=1).mean(axis=1))
@@ -313,11 +371,9 @@ def plot_search(best: Best, compared: pd.DataFrame, ax: Axes | None = None) -> A
     room = _WIDEST_TREE if ax is None else _room_for_tree(ax)
     if _tree_inches(names, n) > room and names.longest > 2:
         names = Lettering(best.order, letters=True)
-    most = (
-        _MOST_ROWS
-        if ax is None
-        else int((panel_size(ax)[1] - names.size(7, 1.3)[1]) / _LEAST_ROW) - len(extras)
-    )
+    most = _MOST_ROWS
+    if ax is not None:
+        most = int((panel_size(ax)[1] - names.size(7, 1.3)[1]) / _LEAST_ROW) - len(extras)
     needed = {best.order, *averaged}
     spare = [leaf for leaf in leaves if leaf not in needed][: max(0, most - len(needed))]
     shown = [leaf for leaf in leaves if leaf in needed or leaf in spare]
@@ -338,14 +394,11 @@ def plot_search(best: Best, compared: pd.DataFrame, ax: Axes | None = None) -> A
     for name, row in places.items():
         _draw_cells(ax, row, cells[name])
     winner = places["average" if best.merged else best.order]
-    ax.axhspan(winner - 0.48, winner + 0.48, color=_WINNER, alpha=faint(0.2), linewidth=0)
+    ax.axhspan(winner - 0.48, winner + 0.48, color=PALETTE[2], alpha=faint(0.2), linewidth=0)
 
     is_average = np.allclose(best.tried["objective"], best.tried[Scale.of(compared).average], equal_nan=True)
-    headings = [
-        f"{best._JUDGED_BRIEFLY}\n{'average' if is_average else 'objective'}",
-        f"{best._SOURCE}\naverage",
-        "",
-    ]
+    chosen_by = "average" if is_average else "objective"
+    headings = [f"{best._CHOSEN_BRIEFLY}\n{chosen_by}", f"{best._SOURCE}\naverage", ""]
     _draw_cells(ax, -0.5, headings, va="bottom", style="italic")
     write(ax.set_title("", loc="left", size=10, pad=28), _title(best, compared, len(leaves) - len(shown)))
     share = _room_for_tree(ax) / (_room_for_tree(ax) + _BESIDE)

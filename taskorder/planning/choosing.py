@@ -37,9 +37,9 @@ __all__ = ['Distance', 'Plan', 'choose_order']
 # %% ../../nbs/planning/choosing.ipynb #6452afc5
 def _draw(plan: Plan, ax: Axes | None) -> Axes:
     if plan.rehearsals is not None and plan.predicted is not None:
-        played = plan.rehearsals.drop_duplicates("order")
-        shown = played if plan._forecast is None else plan.predict(played["order"])
-        ax = plot_orders(shown, {"chosen": plan.predicted.loc[["chosen"]]}, others="played", ax=ax)
+        rehearsed = plan.rehearsals.drop_duplicates("order")
+        shown = rehearsed if plan._forecast is None else plan.predict(rehearsed["order"])
+        ax = plot_orders(shown, {"chosen": plan.predicted.loc[["chosen"]]}, others="rehearsed", ax=ax)
         ax.set_title("predicted, on held-out training examples")
     elif plan.distances is not None:
         colour = {"periphery": None, "min_path": PATH_COLOURS["min"]}.get(plan.method, PATH_COLOURS["max"])
@@ -68,8 +68,8 @@ class Plan:
         distances: The table behind a path or the periphery rule, or else `None`.
         rehearsals: A row for each rehearsal of an order, with its `average_accuracy` (or the like for another metric)
             and `forgetting` on held-out training examples, and its `round`, each of which has its own seed.
-            `None` if no order was played.
-        predicted: Those two scores for the `chosen` order and for a `random` one. `None` if no order was played.
+            `None` if no order was tried.
+        predicted: Those two scores for the `chosen` order and for a `random` one. `None` if no order was tried.
     """
 
     order: tuple[str, ...]
@@ -145,8 +145,8 @@ def _look_up(
 # %% ../../nbs/planning/choosing.ipynb #dfda2d77
 def _enforced(name: str, planner: Planner, request: Request) -> Plan:
     budget, space = request.budget, request.space
-    if not planner.measure and len(only := space.listed(1)) == 1:
-        return Plan(space.named(only[0]), name, 0.0, "Only one order is possible.")
+    if not planner.measure and len(space.listed) == 1:
+        return Plan(space.named(space.as_given), name, 0.0, "Only one order is possible.")
     if (price := planner.price(request)) > budget.runs:
         raise ValueError(
             f"method={name!r} costs {price:.3g} training runs here, over the budget of {budget.runs:g}. "

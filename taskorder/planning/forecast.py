@@ -22,15 +22,17 @@ _SHARED_LUCK = 0.15  # of one node, on all tasks alike
 
 
 def _terms(
-    orders: np.ndarray, nodes: np.ndarray, scored: np.ndarray, width: int, has_heads: bool
+    orders: np.ndarray, nodes: np.ndarray, wanted: np.ndarray, scored: np.ndarray, width: int, has_heads: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    "Indices and factors, by order, stage, scored task and term. `nodes` numbers each stage's node, or is −1."
+    "Indices and factors, by `wanted` stage, scored task and term. `nodes` numbers each stage's node, or is −1."
     n = orders.shape[1]
-    trained = orders[:, :, None]
-    stage = np.arange(n)[:, None]
-    node = nodes[:, :, None]
-    is_own = trained == scored
-    was_trained = np.cumsum(is_own, axis=1) > is_own
+    is_own = orders[:, :, None] == scored
+    was_trained = (np.cumsum(is_own, axis=1) > is_own)[wanted]
+    scored = np.broadcast_to(scored, is_own.shape)[wanted]
+    is_own = is_own[wanted]
+    trained = orders[wanted][:, None]
+    node = nodes[wanted][:, None]
+    stage = np.nonzero(wanted)[1][:, None]
     is_from_start = (stage == 0) * (~is_own | (not has_heads))
     pair = np.minimum(trained, scored) * width + np.maximum(trained, scored)
     blocks = [  # how many weights, which one, and its factor
@@ -49,11 +51,12 @@ def _terms(
         (0, node.clip(min=0) * (width + 1) + width, _SHARED_LUCK * (node >= 0)),
     ]
     starts = np.cumsum([0, *(size for size, _, _ in blocks)])
-    indices = [
-        np.broadcast_to(start + block[1], is_own.shape) for start, block in zip(starts, blocks, strict=False)
-    ]
-    factors = [np.broadcast_to(factor, is_own.shape) for _, _, factor in blocks]
-    return np.stack(indices, axis=-1), np.stack(factors, axis=-1)
+    indices = np.empty((*is_own.shape, len(blocks)), dtype=int)
+    factors = np.empty(indices.shape)
+    for term, (_, index, factor) in enumerate(blocks):
+        indices[..., term] = starts[term] + index
+        factors[..., term] = factor
+    return indices, factors
 
 # %% ../../nbs/planning/forecast.ipynb #66b9f346
 def _carried(
@@ -66,12 +69,27 @@ def _carried(
     has_begun = (np.cumsum(is_own, axis=1) > 0) | ~is_own.any(axis=1, keepdims=True)
     return left * has_begun if has_heads else left
 
+
+def _sparse(entries: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> csr_array:
+    "The matrix whose rows take equal parts of these entries in turn."
+    starts = np.arange(0, entries.size + 1, entries.size // shape[0])
+    return csr_array((entries.ravel(), columns.ravel(), starts), shape, copy=True)
+
+
+def _upper_gram(design: csr_array) -> np.ndarray:
+    "The upper triangle of `design @ design.T`, all that Cholesky reads. Dense blocks take half the time."
+    gram = np.zeros((design.shape[0],) * 2)
+    for start in range(0, len(gram), 64):
+        end = start + 64
+        gram[:end, start:end] = design[:end] @ design[start:end].T.toarray(order="C")
+    return gram
+
 # %% ../../nbs/planning/forecast.ipynb #787690d3
 class Observation(NamedTuple):
-    "One stage's merits, which are NaN where they weren't measured, and the examples behind each."
+    "One stage's signed scores, which are NaN where they weren't measured, and the examples behind each."
 
     prefix: Positions
-    merits: np.ndarray
+    scores: np.ndarray
     examples: int
     rehearsal: int = 0  # its number, or 0 for the real run whose orders are forecast
 
@@ -100,28 +118,32 @@ class Forecast:
     ) -> None:
         self._has_heads = has_heads
         self._nodes = {(each.rehearsal, each.prefix): number for number, each in enumerate(observed)}
-        merits = np.array([each.merits for each in observed])
-        self._tasks = np.arange(width := merits.shape[1])
-        self.seen = np.nanmin(merits), np.nanmax(merits)
-        stage, task = (each[-most:] for each in np.nonzero(~np.isnan(merits)))
-        self._mean = merits[stage, task].mean()
-        values = merits[stage, task] - self._mean
+        scores = np.array([each.scores for each in observed])
+        self._tasks = np.arange(width := scores.shape[1])
+        self.seen = np.nanmin(scores), np.nanmax(scores)
+        stage, task = (each[-most:] for each in np.nonzero(~np.isnan(scores)))
+        self._mean = scores[stage, task].mean()
+        values = scores[stage, task] - self._mean
 
         orders = np.array([(*each.prefix, *sorted(set(range(n)) - set(each.prefix))) for each in observed])
-        nodes = self._numbers(orders, [each.rehearsal for each in observed])
+        nodes = np.empty_like(orders)
+        for row, order, each in zip(nodes, orders.tolist(), observed, strict=True):
+            row[:] = [self._nodes.get((each.rehearsal, tuple(order[: t + 1])), -1) for t in range(n)]
         ends = np.array([len(each.prefix) - 1 for each in observed])
-        indices, factors = _terms(orders[stage], nodes[stage], task[:, None, None], width, has_heads)
+        every_stage = np.ones((len(values), n), dtype=bool)
+        indices, factors = _terms(
+            orders[stage], nodes[stage], every_stage, task[:, None, None], width, has_heads
+        )
         self._size = 4 * width + 2 * n * width + n + 5 + len(observed) * (width + 1)
-        rows = np.repeat(np.arange(len(values)), indices[0].size)
         noise = _noise(observed, stage, task)
         fits = []
         with one_blas_thread():
             for carry in _CARRIES:
-                left = _carried(orders[stage], ends[stage], task[:, None, None], carry, has_heads)[..., None]
-                entries = (factors * left).ravel()
-                design = csr_array((entries, (rows, indices.ravel())), (len(values), self._size))
+                left = _carried(orders[stage], ends[stage], task[:, None, None], carry, has_heads)
+                design = _sparse(factors * left.reshape(-1, 1, 1), indices, (len(values), self._size))
+                design.sum_duplicates()
                 design.eliminate_zeros()
-                factor = cho_factor((design @ design.T).toarray() + noise)
+                factor = cho_factor(_upper_gram(design) + noise)
                 dual = cho_solve(factor, values)
                 scale = values @ dual / len(values) + 1e-30  # equal scores would have no logarithm
                 deviance = len(values) * np.log(scale) + 2 * np.log(factor[0].diagonal()).sum()
@@ -130,21 +152,22 @@ class Forecast:
         likeliest = min(fits, key=lambda fit: fit[0])
         _, self.carry, self._design, self._factor, self._weights, self._scale = likeliest
 
-    def _numbers(self, orders: np.ndarray, rehearsals: Sequence[int]) -> np.ndarray:
-        lengths = range(1, orders.shape[1] + 1)
-        pairs = zip(rehearsals, map(tuple, orders.tolist()), strict=True)
-        return np.array(
-            [[self._nodes.get((number, order[:t]), -1) for t in lengths] for number, order in pairs]
-        )
-
-    def _asked(self, orders: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        nodes = self._numbers(orders, [0] * len(orders))
-        return nodes, *_terms(orders, nodes, self._tasks, len(self._tasks), self._has_heads)
+    def _asked(self, orders: Sequence[Positions]) -> tuple[np.ndarray, ...]:
+        "Each stage's node and row, and the terms of each row. Orders that start alike share rows."
+        places: dict[Positions, int] = {}
+        lengths = range(1, len(orders[0]) + 1)
+        rows = np.array([[places.setdefault(order[:t], len(places)) for t in lengths] for order in orders])
+        nodes = np.array([self._nodes.get((0, prefix), -1) for prefix in places])[rows]
+        is_first = np.zeros(rows.shape, dtype=bool)
+        is_first.flat[np.unique(rows, return_index=True)[1]] = True
+        terms = _terms(np.array(orders), nodes, is_first, self._tasks, len(self._tasks), self._has_heads)
+        return nodes, rows, *terms
 
     def tables(self, orders: Sequence[Positions]) -> np.ndarray:
-        "Each order's expected table of merits."
-        _, indices, factors = self._asked(asked := np.array(orders))
-        tables = (self._weights[indices] * factors).sum(axis=-1)
+        "Each order's expected table of signed scores."
+        asked = np.array(orders)
+        _, rows, indices, factors = self._asked(orders)
+        tables = (self._weights[indices] * factors).sum(axis=-1)[rows]
         is_fresh = (asked[:, :, None] == self._tasks) & self._has_heads
         for stage in range(1, asked.shape[1]):
             tables[:, stage] += self.carry * tables[:, stage - 1] * ~is_fresh[:, stage]
@@ -152,12 +175,13 @@ class Forecast:
 
     def doubt(self, orders: Sequence[Positions], shares: np.ndarray) -> np.ndarray:
         "The deviation of each order's final mean, by these `shares`, from the first order's."
-        nodes, indices, factors = self._asked(asked := np.array(orders))
+        asked = np.array(orders)
+        nodes, rows, indices, factors = self._asked(orders)
         ends = np.full(len(asked), asked.shape[1] - 1)
         left = _carried(asked, ends, self._tasks, self.carry, self._has_heads) * shares
-        cells = indices + self._size * np.arange(len(asked))[:, None, None, None]
-        sums = np.bincount(cells.ravel(), (factors * left[..., None]).ravel(), len(asked) * self._size)
-        gaps = sums.reshape(len(asked), self._size)  # each order's coefficient of each weight
+        effects = _sparse(factors, indices, (indices[..., 0].size, self._size))
+        means = _sparse(left, rows[:, :, None] * len(shares) + self._tasks, (len(asked), effects.shape[0]))
+        gaps = (means @ effects).toarray()  # each order's coefficient of each weight
         gaps -= gaps[0]
         with one_blas_thread():
             shared = self._design @ gaps.T

@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from numbers import Real
 from typing import Any
@@ -28,7 +29,7 @@ Positions = tuple[int, ...]  # an order, as places in the list of tasks
 # %% ../../nbs/planning/goal.ipynb #be9480db
 @dataclass(frozen=True, eq=False)
 class Goal:
-    "`weights` and `floors` have an entry for each of `names`. Floors are merits, and −∞ where there is none."
+    "`weights` and `floors` have an entry for each of `names`. Floors are signed, and −∞ where there is none."
 
     names: tuple[str, ...]
     scale: Scale
@@ -41,12 +42,18 @@ class Goal:
     def has_floors(self) -> bool:
         return bool(np.isfinite(self.floors).any())
 
-    def merits(self, scores: Mapping[str, float]) -> np.ndarray:
+    @property
+    def name(self) -> str:
+        if callable(self.objective):
+            return "objective"
+        return "forgetting" if self.objective == "forgetting" else f"{self.objective} {self.scale.name}"
+
+    def signed(self, scores: Mapping[str, float]) -> np.ndarray:
         "One row of a table. A task that wasn't scored is NaN."
         return self.scale.sign * np.array([scores.get(name, np.nan) for name in self.names])
 
     def value(self, order: tuple[int, ...], table: np.ndarray, untrained: Any = 0) -> float:
-        "The objective, as a number to maximise. `untrained` holds the watched tasks' merits at the start."
+        "The objective, as a number to maximise. `untrained` holds the watched tasks' scores at the start."
         final = table[-1]
         if callable(self.objective):
             scores = pd.Series(self.scale.sign * final, self.names, name=self.scale.name)
@@ -162,39 +169,47 @@ class Space:
     def named(self, positions: Iterable[int]) -> tuple[str, ...]:
         return tuple(self.goal.names[position] for position in positions)
 
-    def listed(self, most: int = MOST_LISTED) -> list[Positions]:
-        "Every allowed order, or `most` + 1 of them if there are more."
-        return list(islice(allowed_orders(self.precedes), most + 1))
+    @cached_property
+    def as_given(self) -> Positions:
+        "The tasks in the user's order, as far as the constraints allow."
+        return by_priority(-np.arange(len(self)), self.precedes)
+
+    @cached_property
+    def listed(self) -> list[Positions]:
+        "Every allowed order, or one more than can be listed."
+        return list(islice(allowed_orders(self.precedes), MOST_LISTED + 1))
+
+    @property
+    def is_listed(self) -> bool:
+        return len(self.listed) <= MOST_LISTED
 
     def random(self, count: int, rng: np.random.Generator) -> list[Positions]:
         if not self.precedes.any():
             return [tuple(rng.permutation(len(self)).tolist()) for _ in range(count)]
         return [by_priority(rng.random(len(self)), self.precedes) for _ in range(count)]
 
-    def table(self, stages: Iterable[Mapping[str, float]]) -> np.ndarray:
-        "The table of merits of one order, from the scores of its stages."
-        return np.array([self.goal.merits(scores) for scores in stages])
-
     def scores_of(self, order: Positions, table: np.ndarray) -> dict[str, float]:
-        "An order's mean merit, forgetting and objective, from a table of merits whose unmeasured cells are NaN."
+        "An order's signed average, forgetting and objective, from a table whose unmeasured cells are NaN."
         scores = {
-            "merit": float(table[-1, : len(order)].mean()),
+            "average": float(table[-1, : len(order)].mean()),
             "forgetting": mean_fall(table[:, list(order)]),
             "value": self.goal.value(order, table),
         }
         return scores | ({"margin": self.goal.margin(table[-1])} if self.goal.has_floors else {})
 
-    def ranking(self, table: pd.DataFrame, typical_merit: float) -> np.ndarray:
+    def ranking(self, table: pd.DataFrame, typical: float) -> np.ndarray:
         "The positions of the rows of a table of such scores, best first."
         keys = [table["forgetting"], -table["value"]]
         if self.goal.objective == "forgetting":
-            keys.append((typical_merit - table["merit"]).clip(lower=0).round(9))
+            keys.append((typical - table["average"]).clip(lower=0).round(9))
         if self.goal.has_floors:
             keys.append(-table["margin"].clip(upper=0))
         return np.lexsort(keys)
 
 
 def in_units(table: pd.DataFrame, scale: Scale) -> pd.DataFrame:
-    "A table as the user sees it, with the average score in place of the merit."
-    shown = table.drop(columns=["value", "margin"], errors="ignore").assign(merit=scale.sign * table["merit"])
-    return scale.of_runs(shown.rename(columns={"merit": scale.average}))
+    "A table as the user sees it, with the average in the score's own direction."
+    shown = table.drop(columns=["value", "margin"], errors="ignore").assign(
+        average=scale.sign * table["average"]
+    )
+    return scale.of_runs(shown.rename(columns={"average": scale.average}))

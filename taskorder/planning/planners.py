@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -22,11 +23,10 @@ from ..data.isolation import derive_rng
 from ..data.tasks import Task
 from ..distances import MEASURES, Measure, measure_tables, untrained_heads
 from ..greedy import Greedy
-from ..paths import best_path, check_solvable, ready_tasks
+from ..paths import allowed_orders, best_path, check_solvable, ready_tasks
 from .cost import held_out_count, holding_out, measure_workload
-from .goal import Space, in_units
-from .halving import Halving, first_rehearsal, trial_table
-from .rehearsal import Rehearser
+from .goal import Positions, Space, in_units
+from .rehearsal import Halving, Rehearser, first_rehearsal, trial_table
 from ..runs.resources import Resources
 from ..runs.tree import Budget, Node, Order
 from ..training.learner import example_count
@@ -130,7 +130,6 @@ def _rehearsed(request: Request) -> Choice:
     trainer.threads = trainer.threads or torch.get_num_threads()
     workload = measure_workload(trainer, request.seed, request.budget)
     tree = request.resources.tree(trainer, request.budget)
-    tree.expect(16, request.budget.runs * len(space))  # about as many orders as a round holds
     with request.resources.spending(tree, "rehearsing"):
         rehearser = Rehearser(tree, space, workload, request.seed)
         if (first := first_rehearsal(rehearser)) is None:
@@ -140,7 +139,7 @@ def _rehearsed(request: Request) -> Choice:
             return Choice(trainer.names, f"{note} This is the order as listed. {_TRY_SEARCHING}")
         halving = Halving(rehearser, first)
     estimates = halving.estimates
-    tried = estimates.ranked([trial.order for trial in halving.trials])
+    tried = estimates.ranked(estimates.tried)
     chosen = estimates(tried[:1]).iloc[0]
     note = f"The best of {len(tried)} orders rehearsed in miniature, on {halving.rounds} seed(s). "
     note += _rehearsal_note(halving.orders_differ, trainer) + _floors_note(chosen)
@@ -183,38 +182,42 @@ _MOST_EXHAUSTED = 720  # the orders of six tasks, which cost 326 runs
 _EXHAUSTIVE_PROBES = 1000  # of a task, all of which are scored at every node
 
 
-def _exhaustive_price(request: Request) -> float:
-    n, trainer = len(request.space), request.trainer
-    ends = [Node(request.space.named(order)) for order in request.space.listed(_MOST_EXHAUSTED)]
-    if len(ends) > _MOST_EXHAUSTED:
+def _every_order(request: Request) -> dict[Positions, Node]:
+    space, n = request.space, len(request.space)
+    orders = list(islice(allowed_orders(space.precedes), _MOST_EXHAUSTED + 1))
+    if len(orders) > _MOST_EXHAUSTED:
         price = Decimal(sum(math.perm(n, length) for length in range(1, n + 1)) // n)
         raise ValueError(
             f"{n} tasks have more than {_MOST_EXHAUSTED} orders, and trying all would cost up to {price:.4g} "
             "training runs. Use method='auto', or pin tasks with first, last and before."
         )
-    splits = trainer.data.splits
+    return {order: Node(space.named(order), request.seed) for order in orders}
+
+
+def _exhaustive_price(request: Request) -> float:
+    trainer, splits = request.trainer, request.trainer.data.splits
     held = {name: held_out_count(split, _EXHAUSTIVE_PROBES) for (name, _), split in splits.items()}
     sizes = trainer.data.sizes("train")
     training = {name: example_count(trainer.learner, size - held[name]) for name, size in sizes.items()}
-    nodes = dict.fromkeys(node for end in ends for node in end.path())
+    nodes = dict.fromkeys(node for end in _every_order(request).values() for node in end.path())
     return sum(training[node.prefix[-1]] + sum(held.values()) / 3 for node in nodes) / trainer.run_size
 
 
 def _exhaustive(request: Request) -> Choice:
     space, trainer = request.space, holding_out(request.trainer, request.seed, _EXHAUSTIVE_PROBES)
     trainer.threads = trainer.threads or 1
-    ends = {order: Node(space.named(order), request.seed) for order in space.listed(_MOST_EXHAUSTED)}
+    ends = _every_order(request)
     request.resources.grow(tree := request.resources.tree(trainer), ends.values(), "training orders")
     rows = [
-        {"order": end.prefix, **space.scores_of(order, space.table(tree.stages(end)))}
+        {"order": end.prefix, **space.scores_of(order, np.array([*map(space.goal.signed, tree.stages(end))]))}
         for order, end in ends.items()
         if end in tree.scores
     ]
     if not rows:
         tree.check(ends.values())
     runs = pd.DataFrame(rows)
-    table = runs.iloc[space.ranking(runs, runs["merit"].mean())].reset_index(drop=True)
-    scores = table[["merit", "forgetting"]]
+    table = runs.iloc[space.ranking(runs, runs["average"].mean())].reset_index(drop=True)
+    scores = table[["average", "forgetting"]]
     note = f"The best of all {len(ends)} allowed orders, on one seed." + _floors_note(table.iloc[0])
     if len(rows) < len(ends):
         note += f" Training diverged in {len(ends) - len(rows)} of them."
