@@ -21,7 +21,7 @@ FOLDERS = {
     "runs": ("Many runs", "orders tree external store"),
     "distances": ("Distances", ""),
     "auditing": ("Auditing", "audits reports rankings run_tables logs"),
-    "planning": ("Planning", "best_model race best accounts goal choosing planners search"),
+    "planning": ("Planning", "best_model goal cost race search forecast best choosing"),
     "paper": ("The experiments' code", "protocols findings"),
     "widgets": ("The widgets' code", "gratings distances playground"),
     "cli": ("The commands' code", ""),

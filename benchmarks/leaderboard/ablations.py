@@ -13,7 +13,7 @@ import pandas as pd
 from joblib import Parallel, delayed
 
 import taskorder as to
-from taskorder.planning import halving, race, rehearsal, search
+from taskorder.planning import best_model, rehearsal, search
 
 from .command import code_digest, kept, parsed
 from .search_settings import SEARCH_SETTINGS, SEED
@@ -47,7 +47,7 @@ ABLATIONS = {
         *like("mnist-5"),
         10,
         {
-            "later rounds": partial(patch.object, halving, "_LENGTHS", ()),
+            "later rounds": partial(patch.object, rehearsal, "_LENGTHS", ()),
             "faster BatchNorm": partial(
                 patch.object, rehearsal, "_faster_batchnorm", lambda *_: nullcontext()
             ),
@@ -61,7 +61,7 @@ ABLATIONS = {
     "best-mnist-5": Ablation(
         *like("mnist-5"),
         10,
-        {"rehearsal": partial(patch.object, race, "_rehearsed", lambda *_: None)},
+        {"rehearsal": partial(patch.object, best_model, "_rehearsed", lambda *_: None)},
         {"budget": 3},
     ),
     "best-cnn-5": Ablation(
