@@ -38,6 +38,17 @@ if TYPE_CHECKING:
 # %% auto #0
 __all__ = ['Best', 'account']
 
+# %% ../../nbs/planning/best.ipynb #eb3d30e9
+def _card(best: Best) -> str:
+    facts = {"best method": best.methods["method"][0], "best order": arrows(best.order)}
+    facts |= {"cost": f"{best.cost:.2f} training runs", "note": best.note}
+    tried = best.tried.assign(order=best.tried["order"].map(arrows)).set_index("order").rename_axis(None)
+    tables = {
+        f"{best._SOURCE} {best.metric}": best.compare(),
+        f"orders tried, on {best._CHOSEN_ON}": tried,
+    }
+    return html_card("Best", facts, tables, most_rows=12)
+
 # %% ../../nbs/planning/best.ipynb #569751d7
 @dataclass(frozen=True, repr=False, eq=False)
 class Best(FinalModel):
@@ -126,14 +137,7 @@ class Best(FinalModel):
         return f"Best({what}, average_{self.metric}={self.average:.3f}, cost={self.cost:.2f})"
 
     def _repr_html_(self) -> str:
-        facts = {"best method": self.methods["method"][0], "best order": arrows(self.order)}
-        facts |= {"cost": f"{self.cost:.2f} training runs", "note": self.note}
-        tried = self.tried.assign(order=self.tried["order"].map(arrows)).set_index("order").rename_axis(None)
-        tables = {
-            f"{self._SOURCE} {self.metric}": self.compare(),
-            f"orders tried, on {self._CHOSEN_ON}": tried,
-        }
-        return html_card("Best", facts, tables, most_rows=12)
+        return _card(self)
 
 # %% ../../nbs/planning/best.ipynb #f7b51042
 def _about_losses(run: Run, final: pd.Series, earlier: Iterable[str]) -> Iterator[str]:
