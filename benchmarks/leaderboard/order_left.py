@@ -22,7 +22,7 @@ METHODS: dict[str, Callable[[], Any]] = {
     "plain": lambda: None,
     "replay": lambda: REPLAY,
     "EWC": lambda: to.EWC(),
-    "RegMean": lambda: to.RegMean(),
+    "RegMean": lambda: to.RegMean(examples=None),
     "Distill": lambda: to.Distill(),
     "AnalyticHead": lambda: to.AnalyticHead(),
 }

@@ -67,5 +67,5 @@ def frozen(trial: Trial) -> Iterator[Row]:
 
 
 def with_regmean(trial: Trial) -> Iterator[Row]:
-    [score] = trial.final_scores(trial.random_orders(1), method=to.RegMean())
+    [score] = trial.final_scores(trial.random_orders(1), method=to.RegMean(examples=None))
     yield {"method": "RegMean", "score": score}
