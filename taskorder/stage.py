@@ -6,8 +6,9 @@
 __all__ = ['Stage', 'Misfit', 'Replay', 'EWC']
 
 # %% ../nbs/training/stage.ipynb #afc5c680
+import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,14 +17,16 @@ from typing import Any
 import torch
 from numpy.random import Generator
 from torch import Tensor, nn
+from torch.func import functional_call, grad, vmap
 
 from .base.arguments import positive_number, whole_number
-from .data.batches import Inputs, Items, Pair, WithoutText, rows_of
+from .data.batches import Inputs, Items, Pair, WithoutText, map_pair, rows_of
 from .data.examples import Examples
+from .data.isolation import isolated
 from .training.learner import Learner, batches, step_count
 from .training.loop import Objective
 from .training.modules import copy_module
-from .training.scoring import pass_size, scored_batches
+from .training.scoring import pass_size, room_for, scored_batches
 from .training.state import State, mixed_loss, through_heads
 
 # %% ../nbs/training/stage.ipynb #cb522e02
@@ -261,8 +264,43 @@ def _single_losses(stage: Stage, sample: Pair) -> Iterator[Tensor]:
         for row in range(min(len(rows), count)):
             yield criterion.loss(outputs[row : row + 1], targets[row : row + 1])
 
+# %% ../nbs/training/stage.ipynb #f7910f1a
+_MOST_GRADIENTS = 2**20  # numbers that are held at once
+_FEWEST_EXAMPLES = 8  # that repay vmap
+
+
+def _summed_squares(stage: Stage, weights: dict[str, nn.Parameter], sample: Pair) -> dict[str, Any] | None:
+    "The sum of the examples' squared gradients, or None if they can't be taken together."
+    criterion = stage._state.criterion
+    size = _MOST_GRADIENTS // max(sum(weight.numel() for weight in weights.values()), 1)
+    if size < _FEWEST_EXAMPLES or not criterion.is_plain_mean:
+        return None
+    model = copy_module(stage.model)
+    with isolated(0):
+        size = min(size, room_for(model, criterion, stage.learner.precision, stage._examples))
+    if size < _FEWEST_EXAMPLES:
+        return None
+
+    def loss(values: dict[str, Tensor], example: Pair) -> Tensor:
+        call: Any = lambda *given, **named: functional_call(model, values, given, named)  # noqa: E731
+        return criterion.loss_on(call, map_pair(lambda each: each[None].clone(), example))
+
+    values = {name: weight.detach() for name, weight in weights.items()}
+    totals: dict[str, Any] = dict.fromkeys(weights, 0)
+    # Any fault that isn't vmap's will show again.
+    with torch.no_grad(), suppress(Exception), warnings.catch_warnings(action="ignore"):
+        for first in range(0, len(sample[1]), size):
+            examples = rows_of(sample, slice(first, first + size))
+            gradients = vmap(grad(loss), (None, 0))(values, examples)
+            totals = {name: totals[name] + gradients[name].square().sum(0) for name in totals}
+        return totals
+    return None
+
 # %% ../nbs/training/stage.ipynb #baf2d7ed
 def _add_fisher(fisher: dict[str, Any], stage: Stage, weights: dict[str, nn.Parameter], sample: Pair) -> None:
+    if stage.learner.fast and (squares := _summed_squares(stage, weights, sample)):
+        fisher.update({name: fisher.get(name, 0) + squares[name] / len(sample[1]) for name in weights})
+        return
     cudnn: Any = torch.backends.cudnn
     with ExitStack() as restore:  # `cudnn.flags` would reset other flags, or raise
         restore.callback(setattr, cudnn, "enabled", cudnn.enabled)
@@ -273,6 +311,21 @@ def _add_fisher(fisher: dict[str, Any], stage: Stage, weights: dict[str, nn.Para
             )
             for name, gradient in zip(weights, gradients, strict=True):
                 fisher[name] = fisher.get(name, 0) + gradient.square() / len(sample[1])
+
+# %% ../nbs/training/stage.ipynb #694f58b4
+class _Penalty(torch.autograd.Function):
+    "Half the sum of `stiffness * (weights - anchors) ** 2`, as one node of the graph however many weights there are."
+
+    @staticmethod
+    def forward(context: Any, stiffness: list[Tensor], anchors: list[Tensor], *weights: Tensor) -> Tensor:
+        drifts = torch._foreach_sub(weights, anchors)
+        context.pulls = torch._foreach_mul(stiffness, drifts)
+        pairs = zip(context.pulls, drifts, strict=True)
+        return torch.stack([pull.ravel().dot(drift.ravel()) for pull, drift in pairs]).sum() / 2
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Any:
+        return None, None, *torch._foreach_mul(context.pulls, gradient)
 
 # %% ../nbs/training/stage.ipynb #59a86144
 @dataclass(frozen=True)
@@ -302,12 +355,14 @@ class EWC:
     def __call__(self, stage: Stage) -> None:
         "Train one task under the penalty, then add its Fisher information to the total."
         weights = stage.shared_parameters()
-        anchors = {name: weight.detach().clone() for name, weight in weights.items()}
         fisher = stage.memory
+        held = [weights[name] for name in fisher]
+        anchors = [weight.detach().clone() for weight in held]
+        stiffness = [self.strength * each for each in fisher.values()]
 
         def objective(inputs: Inputs, labels: Tensor) -> Tensor:
-            drift = sum((fisher[name] * (weights[name] - anchors[name]).square()).sum() for name in fisher)
-            return stage.loss(inputs, labels) + self.strength / 2 * drift
+            penalty = _Penalty.apply(stiffness, anchors, *held)
+            return stage.loss(inputs, labels) + penalty
 
         stage.fit(objective if fisher else None)
         stage.model.eval()

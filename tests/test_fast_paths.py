@@ -115,6 +115,94 @@ def test_texts_are_scored_by_length_only_where_it_changes_no_score(settings, is_
     assert (len(set(widths[-10:])) > 5 and widths[-10:] == sorted(widths[-10:])) == is_sorted
 
 
+class Sized(nn.Module):
+    "Passes its input through `function`, and notes the size of each batch that it scores."
+
+    sizes = []  # noqa: RUF012
+
+    def __init__(self, function=torch.relu_, width=8):
+        super().__init__()
+        torch.manual_seed(0)
+        self.function, self.first, self.last = function, nn.Linear(4, width), nn.Linear(width, 3)
+
+    def forward(self, inputs):
+        if not self.training:
+            self.sizes.append(len(inputs))
+        return self.last(self.function(self.first(inputs.neg_())))
+
+
+def long_tasks(names="ab"):
+    points = {name: torch.randn(300, 4, generator=torch.Generator().manual_seed(ord(name))) for name in names}
+    return [to.Task(name, *2 * [(x, x[:, :3].argmax(1))]) for name, x in points.items()]
+
+
+def noisy(values):
+    return values + torch.randn_like(values) + np.random.rand()
+
+
+def with_similarities(values):
+    return values + 0 * (values @ values.T).sum()
+
+
+@pytest.mark.parametrize(
+    ("settings", "largest"),
+    [
+        ({}, 300),
+        ({"head": "per-task"}, 300),
+        ({"metric": first_is_right}, 300),
+        ({"metric": to.Metric("first", first_is_right, averaged=True)}, 16),
+        ({"model": Sized(width=2**16)}, 16),
+        ({"model": Sized(noisy)}, 16),
+        ({"model": Sized(with_similarities)}, 16),
+        ({"model": Sized(lambda x: x if x.sum() > 0 else -x)}, 16),
+    ],
+)
+def test_chunks_grow_only_where_memory_allows_and_no_score_changes(settings, largest):
+    learner, tasks = learner_for(**{"model": Sized(), "batch_size": 4, "lr": 1e-3} | settings), long_tasks()
+    plain = to.train(learner.replace(fast=False), tasks).scores
+    Sized.sizes.clear()
+    assert to.train(learner, tasks).scores.equals(plain)
+    assert max(Sized.sizes) == largest
+    assert torch.equal(tasks[0].val[0], long_tasks()[0].val[0])
+
+
+def test_a_random_models_score_on_a_task_ignores_the_other_tasks():
+    learner = learner_for(model=Sized(noisy), metric=to.Metric("nll", F.cross_entropy, False))
+    assert len({to.train(learner, long_tasks(names)).initial_accuracy["b"] for names in ("b", "ab")}) == 1
+
+
+class Branching(nn.Module):
+    def forward(self, values):
+        return values if values.sum() > 0 else -values
+
+
+@pytest.mark.parametrize("head", ["shared", "per-task"])
+@pytest.mark.parametrize("middle", [nn.Dropout2d(), Branching()])
+def test_ewc_gets_the_same_fisher_information_together_as_one_by_one(middle, head):
+    model, tasks = cnn(middle), [image_task(), image_task("b", 1)]
+    learner = learner_for(model=model, method=to.EWC(5), head=head, lr=0.03)
+    fast, plain = (to.train(learner.replace(fast=fast), tasks).model for fast in (True, False))
+    assert_same_weights(fast, plain)
+
+
+@pytest.mark.xdist_group("hugging face")
+@pytest.mark.parametrize("pools", [False, True])
+def test_bert_is_scored_on_its_first_token_only_if_it_reads_no_other(hf, pools, monkeypatch):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2}
+    model = hf.BertForSequenceClassification(hf.BertConfig(vocab_size=9, num_labels=3, **sizes)).double()
+    if pools:
+        model.bert.pooler = nn.Sequential(nn.AdaptiveAvgPool2d((1, 8)), nn.Flatten())
+        nn.init.zeros_(model.classifier.weight)  # which hides the other tokens until it is trained
+    split = {"input_ids": torch.randint(9, (N, 5))}, torch.arange(N) % 3
+    learner = learner_for(model=model, metric=to.Metric("nll", F.cross_entropy, False))
+    plain = to.train(learner.replace(fast=False), [to.Task("a", split, split)])
+    lengths, normalise = [], F.layer_norm
+    monkeypatch.setattr(F, "layer_norm", lambda x, *rest: lengths.append(x.shape[1]) or normalise(x, *rest))
+    assert to.train(learner, [to.Task("a", split, split)]).average == pytest.approx(plain.average, rel=1e-12)
+    assert lengths[-1] == (5 if pools else 1)
+
+
 @pytest.fixture
 def folder(tmp_path):
     rng = np.random.default_rng(0)

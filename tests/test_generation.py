@@ -69,6 +69,18 @@ def test_the_metric_gets_what_plain_generate_writes(hf, name, side, options, cap
     assert run.average == len("".join(texts[0])) > 0
 
 
+def test_generate_writes_the_same_without_the_fast_paths(hf, capsys):
+    def shown(written, wanted):
+        print(written.tolist())
+        return written.sum()
+
+    model, rows = built(hf, GPT2).double(), [*map(joined, examples(hf))]
+    metric = to.Metric("sum", shown, generate=True)
+    runs = [(run_with(hf, model, metric, rows, fast=fast), capsys.readouterr().out) for fast in (True, False)]
+    (fast, fast_texts), (plain, slow_texts) = runs
+    assert fast_texts == slow_texts and fast.average == plain.average > 0
+
+
 def test_exact_match_rouge_and_bleu_are_torchmetrics_own(hf):
     from torchmetrics import classification, text
 

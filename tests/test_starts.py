@@ -304,6 +304,20 @@ def test_widening_moves_no_old_output_and_ewc_holds_only_the_old_rows():
         to.train(classifier(), month("May", "ant", "bee"), start=first)
 
 
+def normalised_net():
+    return nn.Sequential(nn.Flatten(), nn.BatchNorm1d(5), nn.Linear(5, 6), nn.ReLU(), nn.Linear(6, 2))
+
+
+@pytest.mark.parametrize("settings", [{}, {"optimizer": torch.optim.Adam}, {"method": to.EWC(1, 8)}])
+def test_a_widened_head_trains_and_scores_the_same_without_the_fast_paths(settings):
+    runs = []
+    for fast in (True, False):
+        chosen = classifier(steps=5, lr=0.05, fast=fast, **settings).replace(model=normalised_net)
+        runs.append(to.train(chosen, JUNE, start=to.train(chosen, MAY), watch=MAY))
+    assert runs[0].model[4].out_features == 4 and runs[0].scores.equals(runs[1].scores)
+    assert_same_weights(runs[0].model, runs[1].model, 1e-4)
+
+
 def test_each_head_has_its_own_classes_and_a_task_may_gain_one():
     heads = classifier(head="per-task", resize_heads=True)
     second = to.train(heads, JUNE, start=to.train(heads, MAY), watch=month("May", "eel"))

@@ -143,6 +143,19 @@ class Examples:
             return batches.map_inputs(widened, self.tensors[0]), self.tensors[1]
         return self.tensors
 
+    @property
+    def form(self) -> str | None:
+        "What splits of tensors have in common if their examples can share a batch."
+        if self.tensors is None:
+            return None
+        inputs, labels = self.tensors
+        kinds = [(x.shape[1:], x.dtype) for x in (*batches.input_tensors(inputs), labels)]
+        return repr([batches.input_shape(inputs), kinds, self.is_widened])
+
+    def whole(self) -> Pair:
+        "All of a split of tensors as one batch, which may share their memory."
+        return _served(self, *map_pair(Tensor.contiguous, self.tensors))  # type: ignore[arg-type]
+
     def as_dataset(self) -> Any:
         "The split as a Dataset, even if it is held as tensors."
         return batches.Items(partial(rows_of, self.given), len(self)) if self.tensors else self.dataset

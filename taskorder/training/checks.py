@@ -122,7 +122,10 @@ def _read_through(learner: Learner, state: State, examples: Examples, known: dic
     shapes = set()
     count = 0
     is_copying = type(problem) is Tokens
-    for inputs, targets in examples.chunks(max(4 * learner.batch_size, 64)):
+    in_a_megabyte = 2**21 // max(sum(each.nbytes for each in input_tensors(largest[0])), 1)  # it has two rows
+    for inputs, targets in examples.chunks(
+        max(4 * learner.batch_size, 64, in_a_megabyte if examples.tensors else 0)
+    ):
         if not all(is_finite(each) for each in input_tensors(inputs) if each.is_floating_point()):
             raise ValueError(f"{where} has NaN or infinite inputs. Drop those examples or fill them in.")
         if misfit := problem._misfit(shape, inputs, targets):

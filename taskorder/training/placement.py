@@ -79,13 +79,16 @@ class TaskData:
             for name, role in product(named, ["train", "val"] if use_val else ["train"])
         }
         self.is_channels_last = False  # for plain training and scoring
+        self.reads_first_token = False  # and no other, after the model's last attention
+        self.room: dict[tuple[str, str], int] = {}  # how many examples of a split can be scored at once
         self.widths: dict[str, int] = {}  # of resized heads, once they are known
         self.outputs: dict[str, Outputs] = {}  # as in a state, once the classes are matched
         self.placed: dict[tuple[str, str, torch.dtype], Examples] = {}
         self.by_length: dict[tuple[str, int], SortedTexts | None] = {}  # for a task and a batch size
+        self.wholes: dict[tuple[str, torch.dtype], Pair] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"placed": {}, "by_length": {}}  # a worker makes its own copies on the device
+        return vars(self) | {"placed": {}, "by_length": {}, "wholes": {}}  # a worker makes its own
 
     @property
     def watched(self) -> tuple[str, ...]:
@@ -108,14 +111,23 @@ class TaskData:
         key = name, role, dtype
         if key not in self.placed:
             self.placed[key] = self.splits[name, role].placed(self.device, dtype)
-        if any(split.is_random for split in self.splits.values()):
+        if role == "train" and any(split.is_random for split in self.splits.values()):
             return replace(self.placed[key], of_task=partial(self._placed, "train", dtype))
         return self.placed[key]
 
     def fast_examples(self, name: str, role: str, model: nn.Module) -> Examples:
         "The same split in its fastest form, which no method or measure is handed."
-        examples = self.examples(name, role, model)
+        return self.fast_examples_as(name, role, float_dtype(model))
+
+    def fast_examples_as(self, name: str, role: str, dtype: torch.dtype) -> Examples:
+        examples = self._placed(role, dtype, name)
         return replace(examples, is_channels_last=True) if self.is_channels_last else examples
+
+    def in_one_batch(self, name: str, dtype: torch.dtype) -> Pair:
+        "A copy of a small validation split of tensors, since a model may work in place."
+        if (name, dtype) not in self.wholes:
+            self.wholes[name, dtype] = self.fast_examples_as(name, "val", dtype).whole()
+        return map_pair(torch.clone, self.wholes[name, dtype])
 
     def sorted_texts(self, name: str, model: nn.Module, size: int) -> SortedTexts | None:
         "A validation split in batches of like lengths, if it can be."
@@ -127,6 +139,7 @@ class TaskData:
         "The same tasks with no validation data of their own. `rows` gives some a new split of their training data."
         other = copy(self)
         other.splits = {(name, "train"): self.splits[name, "train"] for name in self.scored}
+        other.room = {(name, "val"): self.room.get((name, "train"), 0) for name in rows}
         for name, (kept, held) in rows.items():
             other.splits[name, "train"] = self.splits[name, "train"].subset(kept)
             other.splits[name, "val"] = self.splits[name, "train"].without_augmentation().subset(held)

@@ -197,9 +197,10 @@ class Classification(Problem):
         return loss(*self._arguments("loss", loss, outputs, targets))
 
     def tally(self, outputs: Tensor, targets: Tensor) -> Sequence[Any]:
-        n = len(targets)
-        predicted = (outputs.reshape(n) > 0).long() if outputs.numel() == n else outputs.argmax(dim=1)
-        return int((predicted == targets).sum()), n
+        logits = outputs.numpy(force=True)  # whose argmax is faster than torch's
+        labels = targets.numpy(force=True)
+        predicted = logits.ravel() > 0 if logits.size == len(labels) else logits.argmax(axis=1)
+        return np.count_nonzero(predicted == labels), len(labels)
 
     def _read(self, inputs: Inputs, labels: Tensor | None, where: str) -> Tensor:
         return class_indices(given_labels(inputs, labels, where), where)

@@ -10,6 +10,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +23,7 @@ from ..base.arguments import listing, one_of
 from ..base.display import Scale, arrows, change_in_words, decimals_for, html_card, progress_bar
 from ..base.labels import write
 from ..base.tables import accuracy_table, watched_falls
-from ..data.batches import Pair
+from ..data.batches import Pair, input_tensors, joined
 from ..data.examples import Examples
 from ..data.isolation import derive_rng
 from ..data.tasks import Task, checked_order, trained_and_watched
@@ -35,7 +36,7 @@ from .loop import autograd_fit
 from .modules import copy_module, own_constants
 from .saving import save_state
 from .starts import Start
-from .state import State, mixed_loss
+from .state import State, joined_loss, mixed_loss
 from .trainer import Trainer, check_learner, guarded
 
 if TYPE_CHECKING:
@@ -348,14 +349,23 @@ class _Mixture:
     "Several tasks' examples as one split. An index is a pair of a task's number and a row."
 
     splits: dict[str, Examples]
+    pool: Examples | None = None  # all of them in one, from which a batch is taken at once
 
     def __len__(self) -> int:
         return sum(map(len, self.splits.values()))
 
-    def take(self, indices: np.ndarray) -> tuple[list[str], list[Pair]]:
-        rows = {name: indices[indices[:, 0] == number, 1] for number, name in enumerate(self.splits)}
-        present = [name for name in rows if len(rows[name])]
-        return present, [self.splits[name].take(rows[name]) for name in present]
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        return np.cumsum([0, *map(len, self.splits.values())])
+
+    def take(self, indices: np.ndarray) -> tuple[dict[str, int], list[Pair]]:
+        "The number of examples of each task that has any, and their batches, which a pool gives as one."
+        numbers, rows = indices[indices[:, 0].argsort(kind="stable")].T
+        sizes = {name: n for name, n in zip(self.splits, np.bincount(numbers).tolist(), strict=False) if n}
+        if self.pool is not None:
+            return sizes, [self.pool.take(self._starts[numbers] + rows)]
+        parts = np.split(rows.copy(), np.cumsum([*sizes.values()])[:-1])
+        return sizes, [self.splits[name].take(part) for name, part in zip(sizes, parts, strict=True)]
 
     def plan(self, learner: Learner, seed: int) -> list[np.ndarray]:
         "The indices for each step."
@@ -365,6 +375,18 @@ class _Mixture:
             for rows in batches(learner, len(split), derive_rng(seed, "batches", name))
         ]
         return np.array_split(derive_rng(seed, "mixing").permutation(np.concatenate(steps)), len(steps))
+
+# %% ../../nbs/training/run.ipynb #2ae1eda8
+_MOST_POOLED = 2**26
+
+
+def _pool(learner: Learner, splits: list[Examples]) -> Examples | None:
+    pairs = [split.tensors for split in splits if split.tensors and not split.arranged]
+    is_alike = len(pairs) == len(splits) and len({split.form for split in splits}) == 1
+    size = sum(each.nbytes for inputs, _ in pairs for each in input_tensors(inputs))
+    if not is_alike or size > _MOST_POOLED or learner.resize_heads or learner.accumulate > 1:
+        return None
+    return replace(splits[0], tensors=joined(pairs))
 
 # %% ../../nbs/training/run.ipynb #e8d2d767
 def _with_every_head(state: State) -> State:
@@ -383,13 +405,17 @@ def _with_every_head(state: State) -> State:
 # %% ../../nbs/training/run.ipynb #79a6aa3a
 def fit_jointly(trainer: Trainer, state: State, seed: int, progress: bool) -> None:
     names = trainer.names
-    mixture: Any = _Mixture({name: trainer.data.examples(name, "train", state.model) for name in names})
+    splits = {name: trainer.data.examples(name, "train", state.model) for name in names}
+    mixture: Any = _Mixture(splits, _pool(trainer.learner, [*splits.values()]))
     plan = mixture.plan(trainer.learner, seed)
     learner = trainer.learner.replace(steps=len(plan))
 
-    def objective(tasks: Any, parts: Any) -> Tensor:
+    def objective(sizes: Any, parts: Any) -> Tensor:
         bar.update()
-        return mixed_loss(learner, state, [state.heads.get(task) for task in tasks], parts)
+        heads = [state.heads.get(task) for task in sizes]
+        if mixture.pool is None:
+            return mixed_loss(learner, state, heads, parts)
+        return joined_loss(learner, state, heads, [*sizes.values()], *parts[0])
 
     refuse_own_training(learner, state)
     with (

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Head', 'own_copy', 'models_loss', 'autocast', 'Criterion', 'parts_of', 'head_name', 'head_of', 'new_head', 'put_head',
-           'note_width', 'State', 'through_heads', 'mixed_loss']
+           'note_width', 'State', 'through_heads', 'joined_loss', 'mixed_loss']
 
 # %% ../../nbs/training/state.ipynb #678243d0
 from collections.abc import Callable, Mapping
@@ -271,7 +271,8 @@ def through_heads(state: State, compute: Callable, heads: list, sizes: list[int]
     "`compute(*batch)`, with its parts of these `sizes` each through its head. None stands for the layer's own."
 
     def redo_head(_: nn.Module, inputs: tuple, outputs: Tensor) -> Tensor:
-        rows = zip(heads, inputs[0].split(sizes), outputs.split(sizes), strict=True)
+        own = heads if all(heads) else outputs.split_with_sizes(sizes)
+        rows = zip(heads, inputs[0].split_with_sizes(sizes), own, strict=True)
         return torch.cat(
             [F.linear(x, head["weight"], head.get("bias")) if head else y for head, x, y in rows]
         )
@@ -299,14 +300,17 @@ def _lengthened(results: list[tuple[Tensor, Tensor]]) -> list[tuple[Tensor, Tens
     ]
 
 # %% ../../nbs/training/state.ipynb #39192d78
+def joined_loss(learner: Learner, state: State, heads: list, sizes: list[int], *batch: Any) -> Tensor:
+    "The loss of one batch, with its parts of these `sizes` each through its head."
+    return through_heads(state, state.criterion.loss_on, heads, sizes, state.model, batch, learner.precision)
+
+
 def mixed_loss(learner: Learner, state: State, heads: list[Head | None], parts: list[Pair]) -> Tensor:
     "The mean loss over these `parts`, each through its head."
     criterion = state.criterion
-    run = partial(
-        through_heads, state, lambda *batch: criterion.loss_on(state.model, batch, learner.precision)
-    )
-    shapes = {repr((input_shape(inputs), targets.shape[1:])) for inputs, targets in parts}
-    if len(shapes) == 1 and not learner.resize_heads and learner.accumulate == 1:
+    run = partial(joined_loss, learner, state)
+    shapes = [(input_shape(inputs), targets.shape[1:]) for inputs, targets in parts]
+    if shapes.count(shapes[0]) == len(shapes) and not learner.resize_heads and learner.accumulate == 1:
         return run(heads, [len(targets) for _, targets in parts], *joined(parts))
     headed = list(zip(heads, parts, strict=True))
     if criterion.asks_model:  # which gives a loss for each pass, and no outputs to put together

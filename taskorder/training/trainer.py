@@ -7,8 +7,8 @@ __all__ = ['NUMERICS_VERSION', 'check_learner', 'guarded', 'Trainer']
 
 # %% ../../nbs/training/trainer.ipynb #02c06f60
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from copy import copy, deepcopy
 from dataclasses import replace
 from functools import partial
@@ -19,9 +19,10 @@ import torch
 from torch import Tensor, nn
 
 from ..base.arguments import whole_number
+from ..data.batches import Pair
 from ..data.examples import Examples
 from ..data.images import with_images_held
-from ..data.isolation import Ambient, derive_rng, derive_seed, isolated
+from ..data.isolation import Ambient, derive_rng, derive_seed, isolated, reseed
 from ..data.tasks import Task
 from ..stage import Stage
 from . import checks, modules
@@ -29,12 +30,35 @@ from .fast_paths import can_fuse, fused_logits, suits_channels_last
 from .generation import generated_score
 from .language import Tokens
 from .leaks import model_code, without_leaks
-from .learner import Learner, batches, example_count, highest_rate, scale_of, step_count
+from taskorder.training.learner import (
+    Learner,
+    batches,
+    example_count,
+    highest_rate,
+    is_torchmetric,
+    metric_of,
+    scale_of,
+    step_count,
+)
 from .loop import Objective, diverged, take_steps, working_copy
 from .memory import outline
-from .placement import TaskData, layout_for, match_classes, settle_layout, settle_randomness
-from .problems import Classification, Metric, Multilabel, Problem, Regression
-from .scoring import chunk_size, mixes_examples, score, scored_batches
+from taskorder.training.placement import (
+    TaskData,
+    layout_for,
+    match_classes,
+    settle_layout,
+    settle_randomness,
+)
+from .problems import Classification, Multilabel, Problem, Regression
+from taskorder.training.scoring import (
+    chunk_size,
+    keep_first_token,
+    mixes_examples,
+    reads_first_token,
+    room_for,
+    score,
+    scored_batches,
+)
 from .starts import Start, check_kept_rows, resume, rows_digest
 from .state import Criterion, State, head_name, head_of, new_head, own_copy
 from .widening import match_start, name_outputs, widen
@@ -136,6 +160,22 @@ def _add_heads(learner: Learner, data: TaskData, state: State, seed: int) -> Non
         with isolated(derive_seed(seed, "head", task)):
             state.heads[task] = new_head(layer, data.widths[task])
 
+# %% ../../nbs/training/trainer.ipynb #8e602256
+def _find_shortcuts(learner: Learner, data: TaskData, state: State, model: nn.Module) -> None:
+    "Note how `model`, a copy, can be scored faster. Splits of one shape, under heads of one width, are tried once."
+    rooms: dict[tuple, int] = {}
+    for (task, role), split in data.splits.items():
+        kind = split.form, *map(len, state.heads.get(task, {}).values())
+        if kind not in rooms:
+            state.load_head(model, task)
+            rooms[kind] = room_for(
+                model, state.criterion, learner.precision, data.examples(task, role, model)
+            )
+        data.room[task, role] = rooms[kind]
+    if learner.precision == "float32":
+        first = data.examples(data.names[0], "train", model)
+        data.reads_first_token = reads_first_token(model, state.criterion, first)
+
 # %% ../../nbs/training/trainer.ipynb #af922c8f
 def _check_start(learner: Learner, data: TaskData, state: State) -> None:
     width = checks.check_trainable(learner, data, state)
@@ -150,6 +190,8 @@ def _check_start(learner: Learner, data: TaskData, state: State) -> None:
     first = data.examples(data.names[0], "train", model)
     if mixes_examples(model, state.criterion, learner.precision, first):
         data.lay_out(is_mixed=True)
+    if learner.fast and state.criterion.is_built_in and not problem._is_per_token:
+        _find_shortcuts(learner, data, state, model)
     if learner.fast and learner.method is None:
         state.load_head(model, data.names[0])
         data.is_channels_last = suits_channels_last(replace(state, model=model), first, learner.precision)
@@ -219,39 +261,52 @@ def _inspect(trainer: _Setup, state: State, task: str, before: dict[str, Tensor]
         if all_idle and state.method is None and len(state.trained) + 1 == len(trainer.names):
             raise ValueError(f"Nothing was trained: no gradient changed any weight, on any task. {_CAUSES}")
 
+# %% ../../nbs/training/trainer.ipynb #0e641b44
+def _predictor(trainer: _Setup, state: State) -> tuple[nn.Module, Callable]:
+    "The model to score, and the function that gives its outputs for a batch."
+    learner = trainer.learner
+    if can_fuse(learner, state.model) and not state.heads:
+        return state.model, partial(fused_logits, state.model)
+    model = working_copy(learner, state.model, trainer.data.examples(trainer.names[0], "val", state.model))
+    if learner.fast and trainer.data.reads_first_token and state.method is None:  # which may change the model
+        keep_first_token(model)
+    return model, partial(state.criterion.outputs, model, precision=learner.precision)
+
 # %% ../../nbs/training/trainer.ipynb #6df84dd8
 def _scores(trainer: _Setup, state: State, seed: int, rows: Mapping[str, Any]) -> Iterator[float]:
     learner = trainer.learner
-    criterion = state.criterion
-    model = state.model
-    if is_fused := can_fuse(learner, model) and not state.heads:
-        predict = partial(fused_logits, model)
-    else:
-        model = working_copy(learner, model, trainer.data.examples(trainer.names[0], "val", model))
-        predict = partial(criterion.outputs, model, precision=learner.precision)
-    # A user's own metric or problem may count on the examples' order.
-    may_sort = learner.fast and learner.collate and learner.metric is None and criterion.is_built_in
+    data = trainer.data
+    model, predict = _predictor(trainer, state)
+    dtype = modules.float_dtype(model)
+    metric = metric_of(learner)
+    is_built_in = state.criterion.is_built_in
+    may_sort = learner.fast and learner.collate and is_built_in and metric is None
+    is_chunked = metric and (metric.averaged or is_torchmetric(metric.function))
+    rooms = data.room if learner.fast and model is not state.model and not is_chunked else {}
     for task, wanted in rows.items():
         state.load_head(model, task)
-        examples = trainer.data.fast_examples(task, "val", model)
-        problem = criterion.problem if criterion.is_built_in else own_copy(criterion.problem)
-        size = chunk_size(learner, problem)
-        by_length = None
-        if may_sort and wanted is None and not problem._is_per_token:
-            with trainer.isolated(0, "padding"):
-                texts = trainer.data.sorted_texts(task, model, size)
-                by_length = texts.batches_for(predict) if texts else None
-        runs_user_code = not is_fused or learner.metric or examples.tensors is None
-        with trainer.isolated(seed, "evaluate", task) if runs_user_code else nullcontext():
-            if isinstance(learner.metric, Metric) and learner.metric.generate:
-                value = generated_score(learner, problem, model, examples, wanted)
-            else:
-                chunks = by_length or scored_batches(examples, size, wanted)
-                value = score(learner, problem, predict, chunks, examples.where)
+        split = data.splits[task, "val"]
+        problem = state.criterion.problem if is_built_in else own_copy(state.criterion.problem)
+        room = rooms.get((task, "val"), 0)
+        size = max(chunk_size(learner, problem), room)
+        chunks: Iterable[Pair] | None = None
+        if wanted is None and len(split) <= room:
+            chunks = [data.in_one_batch(task, dtype)]
+        elif wanted is None and may_sort and not problem._is_per_token:
+            reseed(derive_seed(0, "padding"), data.device)
+            texts = data.sorted_texts(task, model, size)
+            chunks = texts.batches_for(predict) if texts else None
+        if metric or state.method or not room:  # or else nothing is drawn
+            reseed(derive_seed(seed, "evaluate", task), data.device)
+        if metric and metric.generate:
+            value = generated_score(learner, problem, model, data.fast_examples(task, "val", model), wanted)
+        else:
+            chunks = chunks or scored_batches(data.fast_examples_as(task, "val", dtype), size, wanted)
+            value = score(learner, problem, predict, chunks, split.where)
         if math.isnan(value) and state.trained:
             raise _divergence(trainer, state.trained[-1])
         if math.isnan(value):
-            raise ValueError(f"{examples.where} makes the untrained model return NaN or infinity.")
+            raise ValueError(f"{split.where} makes the untrained model return NaN or infinity.")
         yield value
 
 # %% ../../nbs/training/trainer.ipynb #4f76cd86
@@ -316,7 +371,7 @@ class Trainer(_Setup):
         metric = getattr(self.learner.metric, "function", self.learner.metric)
         seen = (*state.trained, *self.data.watched)
         rows = only or dict.fromkeys(self.data.scored if self.score_untrained else seen)
-        with self.isolated(seed, "evaluate"), without_leaks({"metric": metric}):
+        with self.isolated(seed, "evaluate"), without_leaks({"metric": metric}), torch.no_grad():
             return dict(zip(rows, _scores(self, state, seed, rows), strict=True))
 
     def holding_out(self, rows: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> "Trainer":
