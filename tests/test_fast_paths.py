@@ -185,24 +185,6 @@ def test_ewc_gets_the_same_fisher_information_together_as_one_by_one(middle, hea
     assert_same_weights(fast, plain)
 
 
-@pytest.mark.xdist_group("hugging face")
-@pytest.mark.parametrize("pools", [False, True])
-def test_bert_is_scored_on_its_first_token_only_if_it_reads_no_other(hf, pools, monkeypatch):
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2}
-    model = hf.BertForSequenceClassification(hf.BertConfig(vocab_size=9, num_labels=3, **sizes)).double()
-    if pools:
-        model.bert.pooler = nn.Sequential(nn.AdaptiveAvgPool2d((1, 8)), nn.Flatten())
-        nn.init.zeros_(model.classifier.weight)  # which hides the other tokens until it is trained
-    split = {"input_ids": torch.randint(9, (N, 5))}, torch.arange(N) % 3
-    learner = learner_for(model=model, metric=to.Metric("nll", F.cross_entropy, False))
-    plain = to.train(learner.replace(fast=False), [to.Task("a", split, split)])
-    lengths, normalise = [], F.layer_norm
-    monkeypatch.setattr(F, "layer_norm", lambda x, *rest: lengths.append(x.shape[1]) or normalise(x, *rest))
-    assert to.train(learner, [to.Task("a", split, split)]).average == pytest.approx(plain.average, rel=1e-12)
-    assert lengths[-1] == (5 if pools else 1)
-
-
 @pytest.fixture
 def folder(tmp_path):
     rng = np.random.default_rng(0)

@@ -79,7 +79,6 @@ class TaskData:
             for name, role in product(named, ["train", "val"] if use_val else ["train"])
         }
         self.is_channels_last = False  # for plain training and scoring
-        self.reads_first_token = False  # and no other, after the model's last attention
         self.room: dict[tuple[str, str], int] = {}  # how many examples of a split can be scored at once
         self.widths: dict[str, int] = {}  # of resized heads, once they are known
         self.outputs: dict[str, Outputs] = {}  # as in a state, once the classes are matched

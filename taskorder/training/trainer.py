@@ -50,15 +50,7 @@ from taskorder.training.placement import (
     settle_randomness,
 )
 from .problems import Classification, Multilabel, Problem, Regression
-from taskorder.training.scoring import (
-    chunk_size,
-    keep_first_token,
-    mixes_examples,
-    reads_first_token,
-    room_for,
-    score,
-    scored_batches,
-)
+from .scoring import chunk_size, mixes_examples, room_for, score, scored_batches
 from .starts import Start, check_kept_rows, resume, rows_digest
 from .state import Criterion, State, head_name, head_of, new_head, own_copy
 from .widening import match_start, name_outputs, widen
@@ -161,8 +153,8 @@ def _add_heads(learner: Learner, data: TaskData, state: State, seed: int) -> Non
             state.heads[task] = new_head(layer, data.widths[task])
 
 # %% ../../nbs/training/trainer.ipynb #8e602256
-def _find_shortcuts(learner: Learner, data: TaskData, state: State, model: nn.Module) -> None:
-    "Note how `model`, a copy, can be scored faster. Splits of one shape, under heads of one width, are tried once."
+def _find_room(learner: Learner, data: TaskData, state: State, model: nn.Module) -> None:
+    "Note how many examples `model`, a copy, can score at once. Splits and heads of one shape are tried once."
     rooms: dict[tuple, int] = {}
     for (task, role), split in data.splits.items():
         kind = split.form, *map(len, state.heads.get(task, {}).values())
@@ -172,9 +164,6 @@ def _find_shortcuts(learner: Learner, data: TaskData, state: State, model: nn.Mo
                 model, state.criterion, learner.precision, data.examples(task, role, model)
             )
         data.room[task, role] = rooms[kind]
-    if learner.precision == "float32":
-        first = data.examples(data.names[0], "train", model)
-        data.reads_first_token = reads_first_token(model, state.criterion, first)
 
 # %% ../../nbs/training/trainer.ipynb #af922c8f
 def _check_start(learner: Learner, data: TaskData, state: State) -> None:
@@ -191,7 +180,7 @@ def _check_start(learner: Learner, data: TaskData, state: State) -> None:
     if mixes_examples(model, state.criterion, learner.precision, first):
         data.lay_out(is_mixed=True)
     if learner.fast and state.criterion.is_built_in and not problem._is_per_token:
-        _find_shortcuts(learner, data, state, model)
+        _find_room(learner, data, state, model)
     if learner.fast and learner.method is None:
         state.load_head(model, data.names[0])
         data.is_channels_last = suits_channels_last(replace(state, model=model), first, learner.precision)
@@ -268,8 +257,6 @@ def _predictor(trainer: _Setup, state: State) -> tuple[nn.Module, Callable]:
     if can_fuse(learner, state.model) and not state.heads:
         return state.model, partial(fused_logits, state.model)
     model = working_copy(learner, state.model, trainer.data.examples(trainer.names[0], "val", state.model))
-    if learner.fast and trainer.data.reads_first_token and state.method is None:  # which may change the model
-        keep_first_token(model)
     return model, partial(state.criterion.outputs, model, precision=learner.precision)
 
 # %% ../../nbs/training/trainer.ipynb #6df84dd8
