@@ -30,26 +30,16 @@ from .training.scoring import pass_size, room_for, scored_batches
 from .training.state import State, mixed_loss, through_heads
 
 # %% ../nbs/training/stage.ipynb #cb522e02
+@dataclass(eq=False, repr=False)
 class _Facts:
-    def __init__(
-        self,
-        task: str,
-        state: State,
-        learner: Learner,
-        examples: Examples,
-        rng: Generator,
-        fit: Callable,
-        *,
-        seed: int = 0,
-    ) -> None:
-        self.task = task
-        self.learner = learner
-        self.seed = seed
-        self._state = state
-        self._examples = examples
-        self._rng = rng
-        self._fit = fit
-        self._has_kept_rows = False
+    task: str
+    _state: State
+    learner: Learner
+    _examples: Examples
+    _rng: Generator
+    _fit: Callable
+    seed: int = 0
+    _has_kept_rows: bool = False
 
     @property
     def model(self) -> nn.Module:
@@ -208,14 +198,7 @@ class Stage(_Data):
 
 # %% ../nbs/training/stage.ipynb #dce939a3
 class Misfit(ValueError):
-    """The error of a method that can't serve this model or problem.
-
-    Args:
-        reason: What doesn't fit, and what to do instead.
-    """
-
-    def __init__(self, reason: str) -> None:
-        super().__init__(reason)
+    "The error of a method that can't serve this model or problem. It says what to do instead."
 
 # %% ../nbs/training/stage.ipynb #761f0585
 @dataclass(frozen=True)

@@ -116,16 +116,13 @@ class TaskData:
 
     def fast_examples(self, name: str, role: str, model: nn.Module) -> Examples:
         "The same split in its fastest form, which no method or measure is handed."
-        return self.fast_examples_as(name, role, float_dtype(model))
-
-    def fast_examples_as(self, name: str, role: str, dtype: torch.dtype) -> Examples:
-        examples = self._placed(role, dtype, name)
+        examples = self.examples(name, role, model)
         return replace(examples, is_channels_last=True) if self.is_channels_last else examples
 
-    def in_one_batch(self, name: str, dtype: torch.dtype) -> Pair:
-        "A copy of a small validation split of tensors, since a model may work in place."
+    def in_one_batch(self, name: str, model: nn.Module, dtype: torch.dtype) -> Pair:
+        "A copy of a small validation split of tensors, since a model, whose type is `dtype`, may work in place."
         if (name, dtype) not in self.wholes:
-            self.wholes[name, dtype] = self.fast_examples_as(name, "val", dtype).whole()
+            self.wholes[name, dtype] = self.fast_examples(name, "val", model).whole()
         return map_pair(torch.clone, self.wholes[name, dtype])
 
     def sorted_texts(self, name: str, model: nn.Module, size: int) -> SortedTexts | None:

@@ -207,14 +207,10 @@ class State:
     constants: modules.Constants = field(default_factory=dict)  # as they were at the start
     averaged: int = 1  # the number of models that this one is the mean of
     cautions: tuple[str, ...] = ()  # to be warned of, wherever the run ends up
-    earlier: tuple[
-        str, ...
-    ] = ()  # the tasks of this run's start; "" stands for those that a file doesn't name
+    earlier: tuple[str, ...] = ()  # the start's tasks; "" stands for those that a file doesn't name
     seed: int = 0  # that the untrained model was built from
     blank_head: Head = field(default_factory=dict)  # the untrained model's
-    outputs: dict[str, Outputs] = field(
-        default_factory=dict
-    )  # of each task's head, or under "" of a shared one
+    outputs: dict[str, Outputs] = field(default_factory=dict)  # of each task's head, or under "" if shared
     kept_rows: dict[str, str] = field(default_factory=dict)  # a digest of each task that `memory` has rows of
     outline: dict[tuple[str, str], str] = field(default_factory=dict)  # of the untrained state's attributes
 

@@ -278,7 +278,7 @@ def _scores(trainer: _Setup, state: State, seed: int, rows: Mapping[str, Any]) -
         size = max(chunk_size(learner, problem), room)
         chunks: Iterable[Pair] | None = None
         if wanted is None and len(split) <= room:
-            chunks = [data.in_one_batch(task, dtype)]
+            chunks = [data.in_one_batch(task, model, dtype)]
         elif wanted is None and may_sort and not problem._is_per_token:
             reseed(derive_seed(0, "padding"), data.device)
             texts = data.sorted_texts(task, model, size)
@@ -288,7 +288,7 @@ def _scores(trainer: _Setup, state: State, seed: int, rows: Mapping[str, Any]) -
         if metric and metric.generate:
             value = generated_score(learner, problem, model, data.fast_examples(task, "val", model), wanted)
         else:
-            chunks = chunks or scored_batches(data.fast_examples_as(task, "val", dtype), size, wanted)
+            chunks = chunks or scored_batches(data.fast_examples(task, "val", model), size, wanted)
             value = score(learner, problem, predict, chunks, split.where)
         if math.isnan(value) and state.trained:
             raise _divergence(trainer, state.trained[-1])
