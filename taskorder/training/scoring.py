@@ -107,9 +107,9 @@ Chunks = Iterable[tuple[Tensor, Tensor]]  # outputs and targets
 
 
 def _by_problem(problem: Problem, chunks: Chunks) -> float:
-    totals = sum(np.array([float(number) for number in problem.tally(*chunk)]) for chunk in chunks)
+    totals: Any = sum(np.array([float(number) for number in problem.tally(*chunk)]) for chunk in chunks)
     with np.errstate(all="ignore"):
-        return float(problem.score(list(totals)))  # type: ignore[call-overload]
+        return float(problem.score(list(totals)))
 
 
 def _by_torchmetric(problem: Problem, metric: Any, chunks: Chunks) -> Any:
