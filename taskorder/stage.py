@@ -30,16 +30,26 @@ from .training.scoring import pass_size, room_for, scored_batches
 from .training.state import State, mixed_loss, through_heads
 
 # %% ../nbs/training/stage.ipynb #cb522e02
-@dataclass(eq=False, repr=False)
 class _Facts:
-    task: str
-    _state: State
-    learner: Learner
-    _examples: Examples
-    _rng: Generator
-    _fit: Callable
-    seed: int = 0
-    _has_kept_rows: bool = False
+    def __init__(
+        self,
+        task: str,
+        state: State,
+        learner: Learner,
+        examples: Examples,
+        rng: Generator,
+        fit: Callable,
+        *,
+        seed: int = 0,
+    ) -> None:
+        self.task = task
+        self.learner = learner
+        self.seed = seed
+        self._state = state
+        self._examples = examples
+        self._rng = rng
+        self._fit = fit
+        self._has_kept_rows = False
 
     @property
     def model(self) -> nn.Module:

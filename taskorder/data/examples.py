@@ -20,8 +20,8 @@ from .batches import LABEL_KEYS, Inputs, Pair, map_pair, on_device, rows_of, som
 from .isolation import isolated
 
 # %% auto #0
-__all__ = ['widened', 'ByteImages', 'Examples', 'given_labels', 'collated', 'channels_first', 'binary_inputs',
-           'with_bytes_settled']
+__all__ = ['widened', 'ByteImages', 'Examples', 'given_labels', 'collated', 'channels_first', 'as_one_batch', 'form_of',
+           'binary_inputs', 'with_bytes_settled']
 
 # %% ../../nbs/data/examples.ipynb #c14f05f9
 def widened(images: Tensor) -> Tensor:
@@ -143,19 +143,6 @@ class Examples:
             return batches.map_inputs(widened, self.tensors[0]), self.tensors[1]
         return self.tensors
 
-    @property
-    def form(self) -> str | None:
-        "What splits of tensors have in common if their examples can share a batch."
-        if self.tensors is None:
-            return None
-        inputs, labels = self.tensors
-        kinds = [(x.shape[1:], x.dtype) for x in (*batches.input_tensors(inputs), labels)]
-        return repr([batches.input_shape(inputs), kinds, self.is_widened])
-
-    def whole(self) -> Pair:
-        "All of a split of tensors as one batch, which may share their memory."
-        return _served(self, *map_pair(Tensor.contiguous, self.tensors))  # type: ignore[arg-type]
-
     def as_dataset(self) -> Any:
         "The split as a Dataset, even if it is held as tensors."
         return batches.Items(partial(rows_of, self.given), len(self)) if self.tensors else self.dataset
@@ -239,6 +226,20 @@ def _served(split: Examples, inputs: Inputs, labels: Tensor) -> Pair:
     if labels.is_floating_point():  # half precision would round the targets themselves
         labels = labels.to(torch.promote_types(split.dtype, torch.float32))
     return inputs, on_device(labels, split.device)
+
+
+def as_one_batch(split: Any) -> Pair:
+    "All of a split of tensors, in their own memory where that can be."
+    return _served(split, *map_pair(Tensor.contiguous, split.tensors))
+
+
+def form_of(split: Examples) -> str | None:
+    "What splits of tensors have in common if their examples can share a batch."
+    if split.tensors is None:
+        return None
+    inputs, labels = split.tensors
+    types = [each.dtype for each in (*batches.input_tensors(inputs), labels)]
+    return repr([batches.input_shape(inputs), labels.shape[1:], types, split.is_widened])
 
 # %% ../../nbs/data/examples.ipynb #a6fc2b72
 def binary_inputs(splits: list[Examples]) -> tuple[str, ...]:

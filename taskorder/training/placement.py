@@ -19,7 +19,7 @@ from torch import Tensor, nn
 
 from ..data.batches import Inputs, Pair, has_rows, input_shape, input_tensors, map_pair, rows_of
 from ..data.classes import Numbers, Outputs, Translated, common_numbers, translated, translation
-from ..data.examples import Examples, binary_inputs, collated, with_bytes_settled
+from ..data.examples import Examples, as_one_batch, binary_inputs, collated, with_bytes_settled
 from ..data.images import has_fixed_images
 from taskorder.data.tasks import (
     Task,
@@ -122,7 +122,7 @@ class TaskData:
     def in_one_batch(self, name: str, model: nn.Module, dtype: torch.dtype) -> Pair:
         "A copy of a small validation split of tensors, since a model, whose type is `dtype`, may work in place."
         if (name, dtype) not in self.wholes:
-            self.wholes[name, dtype] = self.fast_examples(name, "val", model).whole()
+            self.wholes[name, dtype] = as_one_batch(self.fast_examples(name, "val", model))
         return map_pair(torch.clone, self.wholes[name, dtype])
 
     def sorted_texts(self, name: str, model: nn.Module, size: int) -> SortedTexts | None:

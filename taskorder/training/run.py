@@ -24,7 +24,7 @@ from ..base.display import Scale, arrows, change_in_words, decimals_for, html_ca
 from ..base.labels import write
 from ..base.tables import accuracy_table, watched_falls
 from ..data.batches import Pair, input_tensors, joined
-from ..data.examples import Examples
+from ..data.examples import Examples, form_of
 from ..data.isolation import derive_rng
 from ..data.tasks import Task, checked_order, trained_and_watched
 from ..plots import add_perplexity_axis, plot_accuracy
@@ -382,7 +382,7 @@ _MOST_POOLED = 2**26
 
 def _pool(learner: Learner, splits: list[Examples]) -> Examples | None:
     pairs = [split.tensors for split in splits if split.tensors and not split.arranged]
-    is_alike = len(pairs) == len(splits) and len({split.form for split in splits}) == 1
+    is_alike = len(pairs) == len(splits) and len({form_of(split) for split in splits}) == 1
     size = sum(each.nbytes for inputs, _ in pairs for each in input_tensors(inputs))
     if not is_alike or size > _MOST_POOLED or learner.resize_heads or learner.accumulate > 1:
         return None

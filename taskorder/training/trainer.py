@@ -20,7 +20,7 @@ from torch import Tensor, nn
 
 from ..base.arguments import whole_number
 from ..data.batches import Pair
-from ..data.examples import Examples
+from ..data.examples import Examples, form_of
 from ..data.images import with_images_held
 from ..data.isolation import Ambient, derive_rng, derive_seed, isolated, reseed
 from ..data.tasks import Task
@@ -157,7 +157,7 @@ def _find_room(learner: Learner, data: TaskData, state: State, model: nn.Module)
     "Note how many examples `model`, a copy, can score at once. Splits and heads of one shape are tried once."
     rooms: dict[tuple, int] = {}
     for (task, role), split in data.splits.items():
-        kind = split.form, *map(len, state.heads.get(task, {}).values())
+        kind = form_of(split), *map(len, state.heads.get(task, {}).values())
         if kind not in rooms:
             state.load_head(model, task)
             rooms[kind] = room_for(
