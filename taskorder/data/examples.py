@@ -21,8 +21,8 @@ from .batches import LABEL_KEYS, Inputs, Pair, map_pair, on_device, rows_of, som
 from .isolation import isolated
 
 # %% auto #0
-__all__ = ['widened', 'ByteImages', 'Examples', 'given_labels', 'collated', 'channels_first', 'binary_inputs',
-           'with_bytes_settled']
+__all__ = ['widened', 'ByteImages', 'Examples', 'given_labels', 'collated', 'channels_first', 'as_one_batch', 'form_of',
+           'binary_inputs', 'with_bytes_settled']
 
 # %% ../../nbs/data/examples.ipynb #c14f05f9
 def widened(images: Tensor) -> Tensor:
@@ -227,6 +227,20 @@ def _served(split: Examples, inputs: Inputs, labels: Tensor) -> Pair:
     if labels.is_floating_point():  # half precision would round the targets themselves
         labels = labels.to(torch.promote_types(split.dtype, torch.float32))
     return inputs, on_device(labels, split.device)
+
+
+def as_one_batch(split: Any) -> Pair:
+    "All of a split of tensors, in their own memory where that can be."
+    return _served(split, *map_pair(Tensor.contiguous, split.tensors))
+
+
+def form_of(split: Examples) -> str | None:
+    "What splits of tensors have in common if their examples can share a batch."
+    if split.tensors is None:
+        return None
+    inputs, labels = split.tensors
+    types = [each.dtype for each in (*batches.input_tensors(inputs), labels)]
+    return repr([batches.input_shape(inputs), labels.shape[1:], types, split.is_widened])
 
 # %% ../../nbs/data/examples.ipynb #5dae2e7d
 def _is_smooth(values: Tensor, axis: int) -> bool:

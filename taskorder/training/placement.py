@@ -19,7 +19,7 @@ from torch import Tensor, nn
 
 from ..data.batches import Inputs, Pair, has_rows, input_shape, input_tensors, map_pair, rows_of
 from ..data.classes import Numbers, Outputs, Translated, common_numbers, translated, translation
-from ..data.examples import Examples, binary_inputs, collated, with_bytes_settled
+from ..data.examples import Examples, as_one_batch, binary_inputs, collated, with_bytes_settled
 from ..data.images import has_fixed_images
 from taskorder.data.tasks import (
     Task,
@@ -79,13 +79,15 @@ class TaskData:
             for name, role in product(named, ["train", "val"] if use_val else ["train"])
         }
         self.is_channels_last = False  # for plain training and scoring
+        self.room: dict[tuple[str, str], int] = {}  # how many examples of a split can be scored at once
         self.widths: dict[str, int] = {}  # of resized heads, once they are known
         self.outputs: dict[str, Outputs] = {}  # as in a state, once the classes are matched
         self.placed: dict[tuple[str, str, torch.dtype], Examples] = {}
         self.by_length: dict[tuple[str, int], SortedTexts | None] = {}  # for a task and a batch size
+        self.wholes: dict[tuple[str, torch.dtype], Pair] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"placed": {}, "by_length": {}}  # a worker makes its own copies on the device
+        return vars(self) | {"placed": {}, "by_length": {}, "wholes": {}}  # a worker makes its own
 
     @property
     def watched(self) -> tuple[str, ...]:
@@ -108,7 +110,7 @@ class TaskData:
         key = name, role, dtype
         if key not in self.placed:
             self.placed[key] = self.splits[name, role].placed(self.device, dtype)
-        if any(split.is_random for split in self.splits.values()):
+        if role == "train" and any(split.is_random for split in self.splits.values()):
             return replace(self.placed[key], of_task=partial(self._placed, "train", dtype))
         return self.placed[key]
 
@@ -116,6 +118,12 @@ class TaskData:
         "The same split in its fastest form, which no method or measure is handed."
         examples = self.examples(name, role, model)
         return replace(examples, is_channels_last=True) if self.is_channels_last else examples
+
+    def in_one_batch(self, name: str, model: nn.Module, dtype: torch.dtype) -> Pair:
+        "A copy of a small validation split of tensors, since a model, whose type is `dtype`, may work in place."
+        if (name, dtype) not in self.wholes:
+            self.wholes[name, dtype] = as_one_batch(self.fast_examples(name, "val", model))
+        return map_pair(torch.clone, self.wholes[name, dtype])
 
     def sorted_texts(self, name: str, model: nn.Module, size: int) -> SortedTexts | None:
         "A validation split in batches of like lengths, if it can be."
@@ -127,6 +135,7 @@ class TaskData:
         "The same tasks with no validation data of their own. `rows` gives some a new split of their training data."
         other = copy(self)
         other.splits = {(name, "train"): self.splits[name, "train"] for name in self.scored}
+        other.room = {(name, "val"): self.room.get((name, "train"), 0) for name in rows}
         for name, (kept, held) in rows.items():
             other.splits[name, "train"] = self.splits[name, "train"].subset(kept)
             other.splits[name, "val"] = self.splits[name, "train"].without_augmentation().subset(held)
