@@ -6,6 +6,7 @@
 __all__ = ['Objective', 'Plan', 'diverged', 'autograd_fit', 'working_copy', 'take_steps']
 
 # %% ../../nbs/paper/362_training.ipynb #595d4e60
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -120,8 +121,8 @@ def autograd_fit(
         else:
             losses.append(backward(arguments))
             optimizer.step()
-        # Reading a loss waits for a GPU, and takes a compiled step's time.
-        if (parameters[0].is_cpu and not compiled) or step % 50 == 0 or step == n_steps:
+        # Reading a loss waits for a GPU, so there the losses are read in groups.
+        if step % 50 == 0 or step == n_steps or (losses[-1].is_cpu and not math.isfinite(losses[-1])):
             _check_losses(losses, task, step)
             losses.clear()
     state.model.eval().zero_grad()
