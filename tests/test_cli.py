@@ -221,6 +221,21 @@ def test_train_goes_on_from_a_file_as_the_python_calls_do(run, months, tmp_path)
     assert to.load_model(learner, "model.safetensors")[-1].weight.equal(best.model[-1].weight.cpu())
 
 
+def test_audit_goes_on_from_a_file_as_the_python_call_does(run, tmp_path):
+    lines = ["import taskorder as to", "old, *new = to.grating_tasks(3, n_train=40, n_val=40)"]
+    (tmp_path / "later_job.py").write_text("\n".join([*lines, "learner = to.Learner(to.relu_net, steps=3)"]))
+    old, *new = to.grating_tasks(3, n_train=40, n_val=40)
+    learner = to.Learner(to.relu_net, steps=3)
+    to.train(learner, [old]).save("old.safetensors")
+    command = "audit later_job:new --model later_job:learner --seeds 2 --jobs 1 --start old.safetensors"
+    result = run(f"{command} --watch later_job:old --json")
+    report = to.audit(learner, new, n_seeds=2, n_jobs=1, start="old.safetensors", watch=[old])
+    assert [row["average_accuracy"] for row in result["runs"]] == report.runs.average_accuracy.tolist()
+    assert result["watched"] == report.watched.to_dict("index")
+    assert run(f"{command} --metric new_task_average --json")["metric"] == "new_task_average"
+    assert "--start has no effect" in run("audit a,b --command true --start old.safetensors")
+
+
 def test_without_the_old_tasks_train_keeps_the_starts_method_and_gives_no_average(run, months):
     common = "--no-relabel --steps 5 --jobs 1"
     run(f"train may --method analytic-head {common} --memory --out may.safetensors")

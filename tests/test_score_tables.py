@@ -36,9 +36,9 @@ LAYOUTS = {
 
 @pytest.fixture
 def metrics(tmp_path, capsys):
-    def call(table, *flags):
-        table.to_csv(tmp_path / "scores.csv")
-        status = main(["metrics", str(tmp_path / "scores.csv"), "--json", *flags])
+    def call(table, *flags, name="scores.csv", title=""):
+        (tmp_path / name).write_text(title + table.to_csv())
+        status = main(["metrics", str(tmp_path / name), "--json", *flags])
         printed = capsys.readouterr()
         return printed.err if status else json.loads(printed.out)
 
@@ -255,7 +255,46 @@ def test_percentages_give_fractions_and_other_scores_keep_their_units(unit, metr
     ids=["a task in fractions", "a stage in fractions", "rounding", "losses"],
 )
 def test_values_that_may_not_be_percentages_are_refused(table, cause, metrics):
-    assert cause in metrics(table)
+    assert cause in metrics(table, "--metric", "accuracy")
+
+
+SEEN = pd.DataFrame(np.where(np.tri(3), 100 * CELLS, np.nan), ORDER, ORDER)
+
+
+@pytest.mark.parametrize(
+    ("table", "flags", "file"),
+    [
+        (SEEN, ["--metric", "accuracy"], {}),
+        (SEEN, [], {"name": "val_acc.csv"}),
+        (SEEN, [], {"title": "Test accuracy\n"}),
+        (SEEN.rename_axis("Accuracy (%)"), [], {}),
+        (SEEN.add_suffix("_acc"), [], {}),
+        (SEEN.map("{:.0f}%".format, na_action="ignore"), [], {}),
+        (100 * AFTER, [], {"name": "focal_loss.csv"}),
+    ],
+    ids=["flag", "file name", "title", "corner", "headings", "signs", "training raises each score"],
+)
+def test_percentages_are_read_where_they_are_known_to_be_accuracies(table, flags, file, metrics):
+    result = metrics(table, *flags, **file)
+    assert (result["forgetting"], result["average_accuracy"]) == approx((0.3, 0.7))
+
+
+@pytest.mark.parametrize(
+    ("unit", "table", "file"),
+    [
+        (100, 100 - 100 * AFTER, {}),
+        (100, 100 - SEEN, {}),
+        (100, (100 - SEEN).fillna(0), {}),
+        (100, (100 - SEEN).assign(mmlu_acc=40), {}),
+        (100, 100 - SEEN, {"name": "accuracy.csv", "title": "Error (%)\n"}),
+        (1, 1 - AFTER, {"name": "val_loss.csv"}),
+    ],
+    ids=["full", "triangle", "zeros", "a watched accuracy", "two names", "small"],
+)
+def test_losses_are_never_taken_for_accuracies(unit, table, file, metrics):
+    assert "--metric loss" in metrics(table, **file)
+    result = metrics(table, "--metric", "loss", **file)
+    assert (result["forgetting"], result["average_loss"]) == approx((0.3 * unit, 0.3 * unit))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

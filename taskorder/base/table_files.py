@@ -237,16 +237,17 @@ def _find_names(rows: Rows, path: str | os.PathLike) -> tuple[bool, bool]:
     return numbered, numbered
 
 # %% ../../nbs/base/table_files.ipynb #2932233a
-def _table_rows(rows: np.ndarray) -> Rows:
-    "The rows from the header, if there is one, to the last row that holds a number."
+def _titled_rows(rows: np.ndarray) -> tuple[str, Rows]:
+    "The text above the table, and the rows from the header, if there is one, to the last that holds a number."
     data = [index for index, row in enumerate(rows) if any(map(_is_number, row))]
     width = max(sum(map(bool, rows[index])) for index in data)
     headers = [index for index in range(data[0]) if sum(map(_is_text, rows[index])) >= max(width - 1, 2)]
-    top, *body = _without_blanks(rows[headers[-1] if headers else data[0] : data[-1] + 1]).tolist()
+    first = headers[-1] if headers else data[0]
+    top, *body = _without_blanks(rows[first : data[-1] + 1]).tolist()
     lacks_corner = not top[-1] and any(_is_number(row[-1]) for row in body)
     if lacks_corner and all(map(_is_text, [*top[:-1], *(row[0] for row in body)])):
         top = ["", *top[:-1]]  # R and printed tables leave the corner out
-    return [top, *body]
+    return " ".join(rows[:first].flat), [top, *body]
 
 
 def _is_notes(heading: str, *cells: str) -> bool:
@@ -256,7 +257,8 @@ def _is_notes(heading: str, *cells: str) -> bool:
 def read_square_table(path: str | os.PathLike) -> pd.DataFrame:
     "Read a table with a row and a column for each task, and any further ones. An axis with no names only counts."
     cells, delimiter = read_cells(path)
-    side, *columns = zip(*_table_rows(cells.to_numpy()), strict=True)
+    title, rows = _titled_rows(cells.to_numpy())
+    side, *columns = zip(*rows, strict=True)
     notes = {column[0]: column[1:] for column in columns if _is_notes(*column)}
     grid = [*map(list, zip(side, *(column for column in columns if not _is_notes(*column)), strict=True))]
     has_header, has_names = _find_names(grid, path)
@@ -266,9 +268,13 @@ def read_square_table(path: str | os.PathLike) -> pd.DataFrame:
     if has_names:
         body.index = pd.Index(side[has_header:], name=side[0] or None if has_header else None)
     if has_header:
-        return parse_numbers(body.set_axis(grid[0][has_names:], axis=1), delimiter).assign(**notes)
-    body.columns = body.index if has_names and len(body) == body.shape[1] else body.columns.rename("position")
-    return parse_numbers(body, delimiter)
+        table = parse_numbers(body.set_axis(grid[0][has_names:], axis=1), delimiter).assign(**notes)
+    else:
+        is_square = has_names and len(body) == body.shape[1]
+        body.columns = body.index if is_square else body.columns.rename("position")
+        table = parse_numbers(body, delimiter)
+    table.attrs["title"] = title
+    return table
 
 
 def read_distances(path: str | os.PathLike) -> pd.DataFrame:

@@ -8,6 +8,7 @@ __all__ = ['Output', 'run_path', 'run_metrics', 'run_order', 'run_train', 'run_a
 # %% ../../nbs/cli/commands.ipynb #8cfa977b
 import importlib
 import os
+import re
 import shlex
 import sys
 import warnings
@@ -22,7 +23,8 @@ from ..base.display import arrows, decimals_for
 from ..base.labels import new_figure
 from ..base.score_tables import check_measured, laid_out
 from ..base.table_files import read_distances, read_square_table
-from ..base.tables import FALL_ON, SCORE_ON, accuracy_table, scale_named, score_name
+from ..base.tables import FALL_ON, NEW, SCORE_ON, accuracy_table, scale_named, score_name
+from .main import Assumed
 
 Output = tuple[str, dict[str, Any]]
 
@@ -59,6 +61,29 @@ def run_path(options: Namespace) -> Output:
     text = f"{arrows(route.order)}\n{route.goal} path, length {route.length:.6g} ({proof})"
     return text, _pick(route, "order length optimal goal")
 
+# %% ../../nbs/cli/commands.ipynb #a630c4bf
+_ACCURACIES = {"acc", "accs", "accuracy", "accuracies"}
+_LOSSES = {"loss", "losses", "nll", "perplexity", "ppl", "error", "errors", "rmse", "mse", "mae", "wer"}
+
+
+def _words(text: object) -> set[str]:
+    return set(re.findall("[a-z]+", str(text).lower()))
+
+
+def _check_accuracies(trained: Any, as_read: Any, file: str) -> None:
+    "Refuse a table that may hold another score."
+    cells = trained.to_numpy()
+    before = cells.diagonal(1)  # where a 0 may be padding
+    if before.size and ((before > 0) & (before < cells.diagonal()[1:])).all():
+        return
+    said = _words(f"{Path(file).stem} {as_read.attrs['title']} {as_read.index.name}")
+    said |= set.intersection(*map(_words, as_read.columns[: len(trained)]))
+    fix = "Say what it holds, with --metric accuracy or such as --metric loss."
+    if losses := said & _LOSSES:
+        raise ValueError(f"{file} mentions {min(losses)!r}, so it may not hold accuracies. {fix}")
+    if (cells > 1).any() and not said & _ACCURACIES:
+        raise ValueError(f"{file} has values above 1, which could be percentages or another score. {fix}")
+
 # %% ../../nbs/cli/commands.ipynb #79a5464a
 _LEAST_PERCENT = 10  # for the best accuracy of a table
 
@@ -87,8 +112,11 @@ def run_metrics(options: Namespace) -> Output:
     scale = scale_named(options.metric, _direction(options))
     if scale.name == "accuracy" and scale.sign < 0:
         raise ValueError("--better lower isn't for accuracies. Name the score too, as in --metric error.")
-    scores, initial = laid_out(read_square_table(options.table), options.order, scale.sign)
+    as_read = read_square_table(options.table)
+    scores, initial = laid_out(as_read, options.order, scale.sign)
     trained = scores.iloc[:, : len(scores)]
+    if isinstance(options.metric, Assumed):
+        _check_accuracies(trained, as_read, options.table)
     if options.definition == "any_stage" and scale.sign < 0:
         check_measured(trained)
     if scale.name == "accuracy":
@@ -233,7 +261,7 @@ def _methods(options: Namespace) -> Any:
     return [methods[name] for name in dict.fromkeys(options.method)] or "auto"
 
 
-def _start(options: Namespace, out: Path | None) -> Any:
+def _start(options: Namespace, out: Path | None = None) -> Any:
     from taskorder.training.starts import Start
 
     if options.start is None:
@@ -309,10 +337,8 @@ def _watched(texts: list[str]) -> Any:
 
 
 def _audit(options: Namespace) -> Any:
-    is_derived = options.metric in ("forgetting", "average") or str(options.metric).startswith(
-        (FALL_ON, SCORE_ON)
-    )
-    score = None if is_derived else options.metric
+    is_of_watched = str(options.metric).startswith((FALL_ON, SCORE_ON))
+    score = None if is_of_watched or options.metric in ("forgetting", "average", NEW) else options.metric
     settings: dict[str, Any] = {"metric": options.metric, "higher_is_better": _direction(options)}
     settings["watch"] = watch = _watched(options.watch)
     is_table = Path(options.data).suffix.lower() in _TABLE_SUFFIXES and not Path(options.data).is_dir()
@@ -321,8 +347,14 @@ def _audit(options: Namespace) -> Any:
     if not options.from_log and (options.command is not None or not is_table):
         _refuse(options, "column where count ddof", "unless DATA is a table")
         settings |= _pick(options, "order n_orders n_seeds seed joint n_jobs store")
-        return to.audit(*_trainer_and_tasks(options, score), **settings)
-    unused = f"{_TRAINING_FLAGS} {_TRAINER_FLAGS} n_orders n_seeds seed joint store n_jobs"
+        if options.command:
+            _refuse(options, "start", "with --command")
+        settings["start"] = _start(options)
+        learner, tasks = _trainer_and_tasks(options, score)
+        if isinstance(watch, list):
+            settings["watch"] = _watched_tasks(options, tasks)
+        return to.audit(learner, tasks, **settings)
+    unused = f"{_TRAINING_FLAGS} {_TRAINER_FLAGS} n_orders n_seeds seed joint store n_jobs start afresh"
     _refuse(options, unused, "on runs that exist")
     own = options.order[0] if len(options.order or ()) == 1 else options.order
     settings |= {"columns": _pairs("--column", options.column), "where": _pairs("--where", options.where)}
