@@ -1,6 +1,6 @@
 """How much the order of tasks matters in continual learning, and which order to use."""
 
-from importlib import metadata as _metadata
+from importlib import import_module as _import
 
 import lazy_loader as _lazy_loader
 
@@ -12,4 +12,4 @@ __all__ = [name for name in _names if name not in _MODULES]
 
 
 def __getattr__(name: str) -> object:
-    return _metadata.version(__name__) if name == "__version__" else _load(name)
+    return _import("importlib.metadata").version(__name__) if name == "__version__" else _load(name)

@@ -4,11 +4,11 @@
 
 # %% auto #0
 __all__ = ['Stages', 'average_accuracy', 'task_falls', 'mean_fall', 'forgetting', 'backward_transfer', 'forward_transfer',
-           'stages_of', 'run_row', 'table_of_runs']
+           'stages_of', 'run_rows', 'run_row', 'table_of_runs']
 
 # %% ../nbs/paper/31_metrics.ipynb #8297a750
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -18,7 +18,7 @@ import pandas as pd
 from .base.arguments import listing, one_of
 from .base.display import Order, Scale, arrows
 from .base.score_tables import check_measured, laid_out, score_table
-from .base.tables import accuracy_table, is_summary
+from .base.tables import is_summary, labelled_scores
 
 Stages = Sequence[Mapping[str, float]]
 
@@ -61,9 +61,9 @@ def _peak_window(n: int, definition: str) -> np.ndarray:
 
 
 def task_falls(scores: np.ndarray, definition: str = "since_trained") -> np.ndarray:
-    "The fall of each task but the last, in a square array that isn't checked. A peak skips NaN cells."
-    candidates = np.where(_peak_window(len(scores), definition), scores[:-1, :-1], np.nan)
-    return np.fmax.reduce(candidates, initial=np.nan) - scores[-1, :-1]
+    "The fall of each task but the last, in a square array or a stack of them, unchecked. A peak skips NaN cells."
+    candidates = np.where(_peak_window(scores.shape[-1], definition), scores[..., :-1, :-1], np.nan)
+    return np.fmax.reduce(candidates, axis=-2, initial=np.nan) - scores[..., -1, :-1]
 
 
 def mean_fall(scores: np.ndarray, definition: str = "since_trained") -> float:
@@ -167,7 +167,7 @@ def stages_of(values: Any, order: Order, sign: int = 1) -> list[dict[str, float]
     rows = [] if initial is None else [initial.tolist()]
     return [dict(zip(map(str, table.columns), row, strict=True)) for row in rows + table.to_numpy().tolist()]
 
-# %% ../nbs/paper/31_metrics.ipynb #5c44b5dc
+# %% ../nbs/paper/31_metrics.ipynb #5c9f7993
 def _gap(order: Order, absent: np.ndarray) -> str:
     "The first stage with `absent` scores, in words."
     stage = int(absent.any(axis=1).argmax())
@@ -176,29 +176,39 @@ def _gap(order: Order, absent: np.ndarray) -> str:
     return f"has no {scores} after stage {stage + 1} ({order[stage]!r})"
 
 
+def run_rows(
+    orders: Sequence[Order], scores: np.ndarray, watched: Order, scale: Scale, whose: Sequence[str]
+) -> Iterator[dict[str, Any]]:
+    "Each run's average, forgetting and table, from a stack of arrays that begin with the untrained model's row."
+    n = len(orders[0])
+    cells = np.where(np.isfinite(scores), scores, np.nan)[:, 1:, :n]
+    absent = np.isnan(cells) & np.tri(n, dtype=bool)
+    is_whole = ~absent.reshape(len(cells), -1)[:, :-1].any(axis=1)  # forgetting doesn't read the last score
+    averages = cells[:, -1].mean(axis=1)
+    falls = np.where(is_whole, task_falls(scale.sign * cells).mean(axis=1) if n > 1 else np.nan, np.nan)
+    has_gap = np.isnan(averages) | (~is_whole & ~np.isnan(cells[:, :-1]).all(axis=(1, 2)))
+    has_start = ~np.isnan(scores[:, 0]).all(axis=1)
+    for run, order in enumerate(orders):
+        row: dict[str, Any] = {scale.average: float(averages[run]), "forgetting": float(falls[run])}
+        if has_gap[run] and not (watched and np.isnan(cells[run]).all()):  # a log may score benchmarks alone
+            lost = " and ".join(name for name, value in row.items() if np.isnan(value))
+            message = f"The run {arrows(order)}{whose[run]} {_gap(order, absent[run])}, so it has no {lost}."
+            warnings.warn(message, stacklevel=2)
+        row[scale.name] = table = scale.mark(labelled_scores(scores[run, 1:], order, watched))
+        if has_start[run]:
+            row[scale.initial] = scale.mark(pd.Series(scores[run, 0], table.columns, name=scale.initial))
+        yield row
+
+
 def run_row(order: Order, stages: Stages, scale: Scale, whose: str = "") -> dict[str, Any]:
-    "A run's average, forgetting and table, or its own summary numbers if its last stage names no task."
+    "The same for one run, or its own summary numbers if its last stage names no task."
     if stages[-1] and not any(stages[:-1]) and not set(order) & set(stages[-1]):
         return dict(stages[-1])
     scored = dict.fromkeys(name for stage in stages for name in stage)
-    watched = [name for name in scored if name not in order and not is_summary(name)]
-    table = scale.mark(accuracy_table(order, stages[-len(order) :], watched))
-    cells = table.to_numpy(dtype=float)[:, : len(order)]
-    cells = np.where(np.isfinite(cells), cells, np.nan)
-    absent = np.isnan(cells) & np.tri(len(order), dtype=bool)
-    is_whole = not absent.ravel()[:-1].any()  # forgetting doesn't read the last task's score
-    row: dict[str, Any] = {scale.average: float(cells[-1].mean())}
-    row["forgetting"] = mean_fall(scale.sign * cells) if is_whole else np.nan
-    has_gap = absent[-1].any() or (not is_whole and not np.isnan(cells[:-1]).all())
-    if has_gap and not (watched and np.isnan(cells).all()):  # a log may score benchmarks alone
-        lost = " and ".join(name for name, value in row.items() if np.isnan(value))
-        message = f"The run {arrows(order)}{whose} {_gap(order, absent)}, so it has no {lost}."
-        warnings.warn(message, stacklevel=2)
-    row[scale.name] = table
-    if len(stages) > len(order) and stages[0]:
-        initial = pd.Series(stages[0], dtype=float, name=scale.initial)
-        row[scale.initial] = scale.mark(initial.reindex(table.columns))
-    return row
+    watched = tuple(name for name in scored if name not in order and not is_summary(name))
+    rows = [stages[0] if len(stages) > len(order) else {}, *stages[-len(order) :]]
+    scores = np.array([[[row.get(name, np.nan) for name in (*order, *watched)] for row in rows]], dtype=float)
+    return next(run_rows([order], scores, watched, scale, [whose]))
 
 # %% ../nbs/paper/31_metrics.ipynb #88379bc3
 def table_of_runs(runs: Iterable[tuple[Order, Any, Stages | str]], scale: Scale) -> pd.DataFrame:

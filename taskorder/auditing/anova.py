@@ -171,7 +171,10 @@ def has_means(runs: pd.DataFrame, metric: str) -> bool:
 # %% ../../nbs/auditing/anova.ipynb #67111608
 def has_failed(runs: pd.DataFrame, metric: str) -> pd.Series:
     "Which runs have a cause in the column `failure`, or no value of this metric."
-    return ~np.isfinite(runs[metric].astype(float)) | runs.filter(["failure"]).notna().any(axis=1)
+    lacks_value = ~np.isfinite(runs[metric].to_numpy(float, na_value=np.nan))
+    return pd.Series(
+        lacks_value | (pd.notna(runs["failure"].to_numpy()) if "failure" in runs else False), runs.index
+    )
 
 
 def design_of(runs: pd.DataFrame, metric: str) -> Design:
@@ -199,20 +202,19 @@ def _noise(design: Design) -> np.ndarray:
 _PLACES = [np.s_[:], np.s_[-1:], np.s_[-2:], np.s_[-3:], np.s_[:1], np.s_[:2], np.s_[-2:-1]]
 
 
-def _inner(a: sparse.csr_array, b: sparse.csr_array) -> float:
+def _inner(a: np.ndarray, b: np.ndarray) -> float:
     "The inner product of two groupings' covariances, each taken about the mean of all orders."
-    overlap = a.T @ b
-    sizes, others = a.sum(axis=0), b.sum(axis=0)
-    across = 2 * sizes @ overlap @ others / a.shape[0]
-    return overlap.power(2).sum() - across + (sizes @ sizes) * (others @ others) / a.shape[0] ** 2
+    overlaps = np.unique(a * len(a) + b, return_counts=True)[1]
+    sizes, others = (np.bincount(each).astype(float) for each in (a, b))
+    across = 2 * sizes[a] @ others[b] / len(a)
+    return overlaps @ overlaps - across + (sizes @ sizes) * (others @ others) / len(a) ** 2
 
 
 @lru_cache(16)
 def _parts(orders: tuple[Order, ...]) -> tuple[list[np.ndarray], np.ndarray]:
     "The orders' groups in each part, and the parts' inner products."
-    groups = [pd.factorize(pd.Series([order[places] for order in orders]))[0] for places in _PLACES]
-    matrices = [*map(indicators, groups)]
-    return groups, np.array([[_inner(a, b) for b in matrices] for a in matrices])
+    groups = [pd.factorize(np.fromiter((order[places] for order in orders), object))[0] for places in _PLACES]
+    return groups, np.array([[_inner(a, b) for b in groups] for a in groups])
 
 
 def _df_with_sharing(design: Design, noise: np.ndarray) -> float:

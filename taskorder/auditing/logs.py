@@ -147,14 +147,15 @@ def _path_label(run: LoggedRun) -> str:
     return " ".join(re.findall(rf"(?<![a-z])(?:{SETTING})[-_=]?\d+(?:\.\d+)?(?:e-?\d+)?|[a-z]{{2,}}", text))
 
 
-def _logged_name(run: LoggedRun, runs: list[LoggedRun]) -> str:
-    peers = [other.settings for other in runs if other.learner == run.learner]
-    differing = [key for key, own in run.settings.items() if any(peer.get(key, own) != own for peer in peers)]
-    return learner_name(run.learner, {key: run.settings[key] for key in differing})
-
-
 def _learners(runs: list[LoggedRun]) -> list[str | None]:
-    names = [_logged_name(run, runs) for run in runs]
+    tried = defaultdict(set)  # the values of each learner's settings
+    for run in runs:
+        for key, value in run.settings.items():
+            tried[run.learner, key].add(value)
+    names = []
+    for run in runs:
+        differing = {key: value for key, value in run.settings.items() if len(tried[run.learner, key]) > 1}
+        names.append(learner_name(run.learner, differing))
     labels = [*map(_path_label, runs)]
     table = pd.DataFrame({"name": names, "order": [run.order for run in runs], "label": labels})
     is_shared = table["label"].value_counts().min() > 1 or table["order"].nunique() == 1

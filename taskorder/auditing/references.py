@@ -40,7 +40,8 @@ def _watched_scores(runs: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for run in runs.to_dict("records"):
         table, initial = run.get(score), run.get(f"initial_{score}")
-        scores = dict(table.iloc[:, len(table) :].items()) if isinstance(table, pd.DataFrame) else {}
+        has_further = isinstance(table, pd.DataFrame) and table.shape[1] > len(table)
+        scores = dict(table.iloc[:, len(table) :].items()) if has_further else {}
         for task, curve in scores.items():
             start = initial.get(task, math.nan) if isinstance(initial, pd.Series) else math.nan
             rows.append((task, start, curve.iloc[0] if len(curve) > 1 else math.nan, curve.iloc[-1]))

@@ -40,7 +40,8 @@ from ..rankings import Ranking
 # %% ../../nbs/auditing/run_tables.ipynb #e0f6c1c8
 def _without_repeats(table: pd.DataFrame) -> pd.DataFrame:
     "The table without its repeated headings, and without copies of rows that say which run they are."
-    table = table[~per_value(table["order"]).isin(table.attrs.get("headings", []))]
+    headings = table.attrs.get("headings", [])
+    table = table[per_value(table["order"], lambda cell: str(cell) not in headings).astype(bool)]
     if {"seed", "count", "stage"} & set(table):
         cells = table.drop(columns=["", "Unnamed: 0", "source"], errors="ignore")
         mixed = cells[[name for name in cells if cells[name].dtype == object and not is_text(cells[name])]]
@@ -70,7 +71,8 @@ def _reader(cells: pd.Series) -> Callable[[Any], Order]:
     whole = {*map(read, longest)}
     tasks = set().union(*whole)
     is_split = min(map(len, whole)) > 1 and (len(whole) > 1 or len(tasks) > 2)
-    return read if is_split and all(set(read(cell)) <= tasks for cell in cells) else order_reader(cells)
+    shorter = cells[lengths < lengths.max()]
+    return read if is_split and all(set(read(cell)) <= tasks for cell in shorter) else order_reader(cells)
 
 
 def _warn_of_twins(names: Iterable[str], kind: str) -> None:
@@ -304,10 +306,11 @@ def audit_runs(
     columns = columns or {}
     table = runs if isinstance(runs, pd.DataFrame) else layouts.read_table(runs, columns)
     table = _check_labels(_without_repeats(layouts.renamed(layouts.picked(table, where or {}), columns)))
-    distinct = table["order"][~per_value(table["order"]).duplicated()]
+    written = table["order"] if is_text(table["order"]) else per_value(table["order"])
+    distinct = table["order"][~written.duplicated()].astype(object)
     read = _reader(distinct)
     table, saved = _saved_choices(table.assign(order=per_value(table["order"], read)))
-    _warn_of_twins((task for each in distinct for task in read(each)), "names in the orders")
+    _warn_of_twins((task for each in table["order"][distinct.index] for task in each), "names in the orders")
     _warn_of_twins(per_value(table["learner"]) if "learner" in table else [], "learners")
     mapped = {theirs: ours for ours, theirs in columns.items() if isinstance(theirs, str)}
     metric = mapped.get(metric or "", metric)

@@ -7,7 +7,7 @@ __all__ = ['tasks_named', 'label_number', 'check_measured', 'laid_out', 'score_t
 
 # %% ../../nbs/base/score_tables.ipynb #3cd147ad
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -44,7 +44,7 @@ def tasks_named(labels: Iterable[Any], tasks: Sequence[Any]) -> list[Any]:
     short = {" ".join(word for word in _words(task) if word not in shared): task for task in tasks}
     named: list[Any] = []
     for label in labels:
-        task = exact.get(str(label), _new_task(label, full, named))
+        task = exact[str(label)] if str(label) in exact else _new_task(label, full, named)
         if task is None and len(short) == len(tasks):
             task = _new_task(label, short, named)
         named.append(task)
@@ -110,15 +110,21 @@ def _in_stage_order(table: pd.DataFrame) -> pd.DataFrame:
     return table.iloc[numbers.argsort(kind="stable")]
 
 
-def _is_text(label: Any, cells: pd.Series) -> bool:
-    has_no_number = cells.notna().any() and pd.to_numeric(cells, errors="coerce").isna().all()
-    return has_no_number or str(label).lower() in tables.NOTES | tables.STAGE_AXES
+def _text_columns(frame: pd.DataFrame) -> Iterator[Any]:
+    "The labels of the columns that hold notes or stages, or no number."
+    for place, (label, kind) in enumerate(zip(frame.columns.tolist(), frame.dtypes, strict=True)):
+        if str(label).lower() in tables.NOTES | tables.STAGE_AXES:
+            yield label
+        elif kind.kind != "f":
+            cells = frame.iloc[:, place]
+            if cells.notna().any() and pd.to_numeric(cells, errors="coerce").isna().all():
+                yield label
 
 
 def _scores_only(frame: pd.DataFrame, order: Sequence[str]) -> pd.DataFrame:
     "The table's numbers, with a row for each stage."
-    texts = [label for label, cells in frame.items() if label not in order and _is_text(label, cells)]
-    table = frame.drop(columns=texts)
+    texts = [label for label in _text_columns(frame) if label not in order]
+    table = frame.drop(columns=texts) if texts else frame
     if table.empty:
         raise ValueError(f"The {_WHAT} must hold numbers: a row for each stage and a column for each task.")
     for label in texts:
@@ -301,6 +307,15 @@ def _may_be_pivot(table: pd.DataFrame, sign: int) -> bool:
     return bool((cells <= cells.T)[np.tril_indices(len(table), -1)].any())
 
 
+def _is_bare_and_whole(table: pd.DataFrame, n_tasks: int) -> bool:
+    "Whether this is a square array with a score for every trained task, which can be read in only one way."
+    cells = table.to_numpy()
+    is_square = (
+        table.columns.name == "position" and cells.dtype == float and cells.shape == (n_tasks, n_tasks)
+    )
+    return is_square and n_tasks > 1 and bool((np.abs(cells[np.tri(n_tasks, dtype=bool)]) > 0).all())
+
+
 def laid_out(values: Any, order: Iterable[Any] | None = None, sign: int = 0) -> tuple[pd.DataFrame, Any]:
     """A table of scores in training order, with never-trained tasks last, and the untrained model's row or None.
 
@@ -308,6 +323,10 @@ def laid_out(values: Any, order: Iterable[Any] | None = None, sign: int = 0) -> 
     """
     tasks = [] if order is None else [*map(str, order)]
     table = _frame(values)
+    if not isinstance(values, pd.DataFrame) and _is_bare_and_whole(table, len(tasks) or len(table)):
+        return tables.float_table(
+            table.set_axis(tasks).set_axis(tasks, axis=1) if tasks else table, _WHAT
+        ), None
     if (has_our_axes := _is_ours(table)) and not tasks and _may_be_pivot(table, sign):
         table = table.rename_axis(columns="sorted")
     elif has_our_axes and not tasks and table.notna().all(axis=None):

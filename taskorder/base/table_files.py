@@ -88,7 +88,7 @@ def _delimited_columns(path: Path) -> Split:
         as_text: Any = {"header": None, "dtype": object, "na_filter": False, "skipinitialspace": True}
         with suppress(pd.errors.ParserError):
             table = pd.read_csv(io.BytesIO(text.encode()), sep=delimiter, low_memory=False, **as_text)
-            return table.to_numpy().T, delimiter
+            return (cells.to_numpy() for _, cells in table.items()), delimiter
     rows = islice(filter(any, _rows(text, delimiter)), _MOST_CELLS + 1)
     return zip_longest(*rows, fillvalue=""), delimiter
 
@@ -125,7 +125,7 @@ def _stored_columns(path: Path) -> Split:
 
 # %% ../../nbs/base/table_files.ipynb #3862e36f
 def is_text(cells: pd.Series) -> bool:
-    return pd.api.types.infer_dtype(cells) == "string"
+    return pd.api.types.infer_dtype(cells.cat.categories if cells.dtype == "category" else cells) == "string"
 
 
 def per_value(cells: pd.Series, function: Callable[[Any], Any] = str) -> pd.Series:
@@ -142,25 +142,27 @@ def _stripped(cell: str) -> str:
     return re.sub(r"^'(?=\s*[=+@-])", "", cell) if "'" in cell else cell
 
 
-def read_cells(path: str | os.PathLike) -> tuple[pd.DataFrame, str]:
-    "The cells of a file as text, without blank rows and columns, and its delimiter."
+def read_cells(path: str | os.PathLike) -> tuple[np.ndarray, np.ndarray, str]:
+    "A file's distinct texts, of which the first is empty; each cell's place among them; and the delimiter."
     if (file := _checked_file(path)).stat().st_size > _MOST_MEGABYTES * 1e6:
         raise ValueError(f"{path} is over {_MOST_MEGABYTES} MB, too large for a table of tasks.")
     split, delimiter = (_stored_columns if file.suffix.lower() in _READERS else _delimited_columns)(file)
-    columns: list[pd.Series] = []
+    places = {"": 0}
+    columns = []
     for column in filter(any, split):
-        columns.append(per_value(pd.Series(column, dtype=object), _stripped))
+        codes, distinct = pd.factorize(np.asarray(column, dtype=object))
+        own = [places.setdefault(_stripped(cell), len(places)) for cell in distinct]
+        columns.append(np.array(own)[codes])
         if len(columns) > _MOST_COLUMNS or len(columns) * len(column) > _MOST_CELLS:
             limit = f"The most is {_MOST_COLUMNS:,} columns and {_MOST_CELLS:,} cells."
             raise ValueError(f"{path} is too large. {limit}")
-    cells = np.array(columns, dtype=object).T
-    if not any(map(_is_number, cells.flat)):
+    if not any(map(_is_number, places)):
         raise ValueError(f"{path} holds no numbers. Separate its columns with commas, semicolons or tabs.")
-    return pd.DataFrame(_without_blanks(cells), dtype=object), delimiter
+    return np.array(list(places), dtype=object), _without_blanks(np.array(columns).T), delimiter
 
 
 def _without_blanks(cells: np.ndarray) -> np.ndarray:
-    is_filled = cells != ""
+    is_filled = cells.astype(bool)
     return cells[is_filled.any(axis=1)][:, is_filled.any(axis=0)]
 
 # %% ../../nbs/base/table_files.ipynb #76d642ef
@@ -256,8 +258,8 @@ def _is_notes(heading: str, *cells: str) -> bool:
 # %% ../../nbs/base/table_files.ipynb #e528cd07
 def read_square_table(path: str | os.PathLike) -> pd.DataFrame:
     "Read a table with a row and a column for each task, and any further ones. An axis with no names only counts."
-    cells, delimiter = read_cells(path)
-    title, rows = _titled_rows(cells.to_numpy())
+    texts, cells, delimiter = read_cells(path)
+    title, rows = _titled_rows(texts[cells])
     side, *columns = zip(*rows, strict=True)
     notes = {column[0]: column[1:] for column in columns if _is_notes(*column)}
     grid = [*map(list, zip(side, *(column for column in columns if not _is_notes(*column)), strict=True))]

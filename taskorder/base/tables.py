@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['NOTES', 'STAGE_AXES', 'BUILT_IN_SCORES', 'NEW', 'JOINT', 'SCORE_ON', 'FALL_ON', 'as_frame', 'float_table',
-           'is_summary', 'is_start', 'without_summaries', 'distance_table', 'named_distances', 'accuracy_table',
-           'watched_falls', 'watched_tasks', 'watch_columns', 'averaged_names', 'only_scale', 'score_name',
-           'runs_scale', 'score_columns', 'known_average', 'column_scale', 'scale_named']
+           'is_summary', 'is_start', 'without_summaries', 'distance_table', 'named_distances', 'labelled_scores',
+           'accuracy_table', 'watched_falls', 'watched_tasks', 'watch_columns', 'score_asked', 'averaged_names',
+           'only_scale', 'score_name', 'runs_scale', 'score_columns', 'known_average', 'column_scale', 'scale_named']
 
 # %% ../../nbs/base/tables.ipynb #2c4b32bd
 import re
@@ -27,6 +27,8 @@ def as_frame(values: Any, what: str) -> pd.DataFrame:
     if isinstance(values, pd.DataFrame):
         return values
     cells = np.array(values.tolist() if hasattr(values, "tolist") else values, dtype=object)
+    if pd.api.types.infer_dtype(cells.ravel(), skipna=False) == "floating":
+        cells = cells.astype(float)
     if cells.ndim != 2:
         raise ValueError(f"The {what} must be square, with rows of one length, not of shape {cells.shape}.")
     return pd.DataFrame(cells)
@@ -35,10 +37,12 @@ def as_frame(values: Any, what: str) -> pd.DataFrame:
 def float_table(values: pd.DataFrame, what: str) -> pd.DataFrame:
     "A float copy of `values`, with empty cells as NaN."
     for labels in values.axes:
-        if repeated := labels[labels.duplicated()].tolist():
+        if not labels.is_unique:
+            repeated = labels[labels.duplicated()].tolist()
             raise ValueError(f"The {what} repeats {listing(repeated)}. Name each task once.")
+    cells = values.to_numpy()
     try:
-        numbers = np.where(values.isna(), np.nan, values.to_numpy()).astype(float)
+        numbers = np.where(pd.isna(cells), np.nan, cells).astype(float)
     except (TypeError, ValueError) as error:
         raise ValueError(f"The {what} must hold only numbers: {error}.") from None
     return pd.DataFrame(numbers, index=values.index, columns=values.columns)
@@ -113,9 +117,26 @@ def named_distances(values: Any, names: Sequence[str]) -> pd.DataFrame:
 
 
 @lru_cache
+def _sorted_axis(tasks: tuple[str, ...]) -> pd.Index:
+    return pd.Index(tasks)  # which takes longer than all the rest of a small table
+
+
+@lru_cache
 def _axes(tasks: tuple[str, ...], n_stages: int) -> tuple[pd.Index, pd.Index]:
-    columns = pd.Index(tasks, name="task")  # which takes longer than all the rest of a small table
-    return columns[:n_stages].rename("after"), columns
+    names = tuple(sorted(tasks, key=str))
+    columns = _sorted_axis(names).take(np.array([*map(names.index, tasks)], dtype=np.intp))
+    rows = columns[:n_stages]
+    rows.name = "after"
+    columns.name = "task"
+    return rows, columns
+
+
+def labelled_scores(cells: np.ndarray, order: Sequence[str], watched: Sequence[str] = ()) -> pd.DataFrame:
+    "The table around an array of scores, which isn't copied."
+    rows, columns = _axes((*order, *watched), len(order))
+    table = pd.DataFrame(cells, rows.view(), columns.view(), copy=False)
+    table.attrs["order"] = list(order)  # which tells it from a pivot with the same axes
+    return table
 
 
 def accuracy_table(
@@ -124,9 +145,7 @@ def accuracy_table(
     "Each stage's scores, in training order, and then those of the `watched` tasks. A missing score is NaN."
     tasks = (*order, *watched)
     cells = np.array([[stage.get(name, np.nan) for name in tasks] for stage in stages], dtype=float)
-    table = pd.DataFrame(cells, *(axis.view() for axis in _axes(tasks, len(order))), copy=False)
-    table.attrs["order"] = list(order)  # which tells it from a pivot with the same axes
-    return table
+    return labelled_scores(cells, order, watched)
 
 
 def watched_falls(table: pd.DataFrame, initial: pd.Series | None) -> pd.DataFrame:
@@ -156,10 +175,22 @@ def watch_columns(runs: pd.DataFrame) -> list[str]:
     return [column for column in (NEW, *of_watched, JOINT) if column in runs]
 
 
+def _as_floats(cells: pd.Series) -> np.ndarray:
+    return (cells if cells.dtype == float else pd.to_numeric(cells, errors="coerce")).to_numpy(
+        float, na_value=np.nan
+    )
+
+
+def score_asked(metric: str | None) -> str | None:
+    "The score that a `metric` to test names, or None if it is computed from whichever score the runs have."
+    is_derived = metric in (None, "forgetting", "average", NEW) or str(metric).startswith((SCORE_ON, FALL_ON))
+    return None if is_derived else metric
+
+
 def averaged_names(runs: pd.DataFrame) -> list[str]:
     "The names of the scores that have a column `average_<name>` with any number in it, or a reason to have none."
-    columns = [column for column in runs if isinstance(column, str) and column.startswith("average_")]
-    filled = [column for column in columns if pd.to_numeric(runs[column], errors="coerce").notna().any()]
+    columns = [column for column in runs.columns.tolist() if str(column).startswith("average_")]
+    filled = [column for column in columns if not np.isnan(_as_floats(runs[column])).all()]
     return [column.removeprefix("average_") for column in filled or (columns if watch_columns(runs) else [])]
 
 
@@ -190,13 +221,15 @@ def score_name(runs: pd.DataFrame) -> str | None:
         return carried.name
     if not (names := averaged_names(runs)):
         return "accuracy" if "average_accuracy" in runs else None
-    values = {name: pd.to_numeric(runs[f"average_{name}"], errors="coerce") for name in names}
+    values = {name: _as_floats(runs[f"average_{name}"]) for name in names}
     complete = [name for name in names if np.isfinite(values[name]).all()]
     if len(names) > 1 and not complete and pd.DataFrame(values).count(axis=1).max() == 1:
         fix = "Take one metric's runs at a time."
         raise ValueError(f"Runs with different metrics can't be compared: {listing(names)}. {fix}")
     if "accuracy" in names:
-        return next(name for name in names if values[name].equals(values["accuracy"]))
+        return next(
+            name for name in names if np.array_equal(values[name], values["accuracy"], equal_nan=True)
+        )
     found = [name for name in names if name in BUILT_IN_SCORES] or complete or names
     return found[0] if len(found) == 1 else None
 

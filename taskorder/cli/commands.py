@@ -23,7 +23,7 @@ from ..base.display import arrows, decimals_for
 from ..base.labels import new_figure
 from ..base.score_tables import check_measured, laid_out
 from ..base.table_files import read_distances, read_square_table
-from ..base.tables import FALL_ON, NEW, SCORE_ON, accuracy_table, scale_named, score_name
+from ..base.tables import accuracy_table, scale_named, score_asked, score_name
 from .main import Assumed
 
 Output = tuple[str, dict[str, Any]]
@@ -337,8 +337,7 @@ def _watched(texts: list[str]) -> Any:
 
 
 def _audit(options: Namespace) -> Any:
-    is_of_watched = str(options.metric).startswith((FALL_ON, SCORE_ON))
-    score = None if is_of_watched or options.metric in ("forgetting", "average", NEW) else options.metric
+    score = score_asked(options.metric)
     settings: dict[str, Any] = {"metric": options.metric, "higher_is_better": _direction(options)}
     settings["watch"] = watch = _watched(options.watch)
     is_table = Path(options.data).suffix.lower() in _TABLE_SUFFIXES and not Path(options.data).is_dir()
