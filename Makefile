@@ -43,6 +43,7 @@ export: $(INSTALLED)
 bench: $(INSTALLED)
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ONLY)
 	$(BIN)/nbdev-test nbs/guides/benchmarks.ipynb --save
+	$(BIN)/nbdev-test nbs/guides/call_times.ipynb --save
 
 leaderboard: $(INSTALLED)
 	$(BIN)/python -m benchmarks.leaderboard $(ONLY)

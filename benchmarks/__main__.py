@@ -12,6 +12,7 @@ from taskorder.training.fast_paths import blas_kernels
 
 from . import (
     all_intents,
+    calls,
     frozen,
     images,
     lora,
@@ -43,6 +44,7 @@ BENCHMARKS = {
     "paths": paths.solve_times,
     "planning": planning.wall_times,
     "search": planning.search_times,
+    "calls": calls.call_times,
     "widgets": widgets.redraw_times,
     "months": months.first_and_tenth,
     "all-intents": all_intents.fine_tuning,

@@ -12,7 +12,8 @@ GUIDES = (
     "guides/lora guides/language_model guides/fine_tuning guides/image_folders guides/regression "
     "training/saving training/starts training/export cli/main guides/own_trainer guides/avalanche_to_paper "
     "guides/audit_methods guides/many_runs "
-    "guides/best_leaderboard guides/order_left guides/leaderboard guides/ablations guides/error_rates guides/benchmarks"
+    "guides/best_leaderboard guides/order_left guides/leaderboard guides/ablations guides/error_rates "
+    "guides/benchmarks guides/call_times"
 )
 # Each folder's title, and the pages to read first. Its other pages follow by name, so a new one needs no entry.
 FOLDERS = {

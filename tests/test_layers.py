@@ -79,3 +79,27 @@ def test_the_package_runs_as_a_module_and_installs_no_import_hook():
     )
     assert "audit" in shown.stdout
     assert [hook for hook in sys.meta_path if type(hook).__module__.startswith("taskorder")] == []
+
+
+def test_the_commands_that_read_a_table_need_no_torch(tmp_path):
+    (tmp_path / "table.csv").write_text(",b,a\nb,0.9,0.5\na,0.6,0.8\n")
+    (tmp_path / "runs.csv").write_text("order,seed,forgetting\nab,0,.3\nab,1,.4\nba,0,.1\nba,1,.15\n")
+    (tmp_path / "logs.pyd").write_text(
+        str({f"accuracy_{cell}": 50 for cell in ("1_task1", "1_task2", "2_task2")})
+    )
+    script = """
+import sys
+from taskorder.cli.main import main
+for words in ["metrics table.csv", "path table.csv", "audit runs.csv", "audit logs.pyd --from-log"]:
+    assert main(words.split()) == 0
+assert "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, capture_output=True)
+
+
+def test_every_public_name_is_timed_or_has_a_reason(monkeypatch):
+    from benchmarks import calls
+
+    assert calls.left_out() == set()
+    monkeypatch.setattr(taskorder, "__all__", [*taskorder.__all__, "new_call"])
+    assert calls.left_out() == {"new_call"}
