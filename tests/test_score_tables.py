@@ -318,3 +318,20 @@ def test_a_long_file_gives_each_run_its_own_metrics(encoding, title, tmp_path):
         cells = runs[run.order, int(run.seed)]
         falls = cells[:2, 0].max() - cells[2, 0], cells[1, 1] - cells[2, 1]
         assert np.array_equal(run.accuracy, cells) and run.forgetting == approx(np.mean(falls))
+
+
+@pytest.mark.parametrize("as_file", [True, False])
+def test_a_long_table_keeps_each_runs_own_further_cells(as_file, tmp_path):
+    rows = []
+    for seed, extra in enumerate([{}, {"mmlu": 0.4, "Mean": 0.5}, {"007": 0.1}]):
+        for stage, scores in enumerate(CELLS + seed / 100, 1):
+            cells = dict(zip(ORDER, scores, strict=True)) | extra
+            rows += [(" > ".join(ORDER), seed, stage, task, score) for task, score in cells.items()]
+    rows.append((" > ".join(ORDER), 1, 0, "mmlu", 0.6))
+    table = pd.DataFrame(rows, columns=["order", "seed", "stage", "task", "accuracy"])
+    table.to_csv(file := tmp_path / "runs.csv", index=False)
+    runs = to.audit_runs(file if as_file else table).runs
+    assert [list(scores.columns[3:]) for scores in runs.accuracy] == [[], ["mmlu"], ["007"]]
+    assert list(runs.average_accuracy) == approx([0.7, 0.71, 0.72])
+    assert list(runs.forgetting) == approx([0.3] * 3)
+    assert runs.initial_accuracy[1]["mmlu"] == 0.6 and runs.initial_accuracy.isna().sum() == 2

@@ -79,10 +79,10 @@ def _timed(work: Callable[[Any], Any], given: Any) -> tuple[float, Any]:
 
 
 def _measure(case: Case, given: Any, fewest: int) -> Row:
-    """Each one's least time, over at least the `fewest` turns, and as many as fill half a second."""
+    """Each one's least time, over at least the `fewest` turns, and as many as fill 0.3 seconds."""
     turns = []
     gc.collect()
-    while len(turns) < fewest or (np.sum(turns) < 0.5 and len(turns) < 20):
+    while len(turns) < fewest or (np.sum(turns) < 0.3 and len(turns) < 20):
         ours, result = _timed(case.ours, given)
         peer, expected = _timed(case.peer, given)
         turns.append((ours, peer))

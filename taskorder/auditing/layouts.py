@@ -13,8 +13,6 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
-from itertools import compress, product
 from typing import Any
 
 import numpy as np
@@ -22,12 +20,10 @@ import pandas as pd
 
 from ..base.arguments import listing, one_of, whole_number
 from ..base.display import Order, Scale, arrows
-from ..base.score_tables import label_number, score_table, tasks_named
+from ..base.score_tables import cell_places, label_number, score_table
 from ..base.table_files import is_text, parse_numbers, per_value, read_cells
 from taskorder.base.tables import (
     BUILT_IN_SCORES,
-    is_start,
-    is_summary,
     runs_scale,
     scale_named,
     score_asked,
@@ -225,55 +221,6 @@ def _check_distinct(table: pd.DataFrame, within: Sequence[str] = ()) -> None:
         fix = "Drop the repeats, or pick one experiment with where=."
         raise ValueError(f"There is more than one row for the order {run}. {fix} {found(table)}")
 
-# %% ../../nbs/auditing/layouts.ipynb #564d6733
-def _positions(labels: Order, n_tasks: int, first: int) -> np.ndarray:
-    "The places in an order that these labels number, where -1 is the untrained model's, and otherwise NaN."
-    numbers = np.array([*map(label_number, labels)], dtype=float) - first
-    return np.where((numbers >= -1) & (numbers < n_tasks), numbers, np.nan)
-
-
-_tasks_named = lru_cache(tasks_named)  # since all orders of the same tasks nearly always label stages alike
-
-
-def _distinct(labels: Order) -> tuple[Order, np.ndarray]:
-    "The distinct labels, and each one's place among them."
-    places = {label: place for place, label in enumerate(dict.fromkeys(labels))}
-    return tuple(places), np.array([places[label] for label in labels])
-
-
-@lru_cache(4096)  # an order's runs nearly always label their cells alike
-def _places(
-    stages: Order, tasks: Order, order: Order, first: int, first_task: int, watched: Order
-) -> tuple[np.ndarray, np.ndarray, Order]:
-    """Each cell's row, where 0 is the untrained model's, and its column; and the tasks of the further columns.
-
-    The labels of the `stages` count from `first`, and those of the `tasks` from `first_task`.
-    """
-    labels, of_label = _distinct(stages)
-    names, of_name = _distinct(tasks)
-    places: dict[Any, int] = {name: place for place, name in enumerate(order)}
-    trained = _tasks_named(labels, tuple(sorted(order)))
-    rows = [_positions(labels, len(order), first), np.array([places.get(task, np.nan) for task in trained])]
-    if [task for task in trained if task] == list(order):
-        rows.reverse()
-    numbered = tuple(name if name.isdigit() and name not in watched else "" for name in names)
-    columns = [np.array([places.get(name, np.nan) for name in names])]
-    columns += [_positions(numbered, len(order), first_task)] if any(numbered) else []
-    row, column = max(product(rows, columns), key=lambda way: (way[0][of_label] >= way[1][of_name]).sum())
-    unplaced = compress(labels, np.isnan(row))
-    is_untrained = all(is_start(label) or label_number(label) == first - 1 for label in unplaced)
-    if not is_untrained or (np.isnan(column).all() and not set(watched) & set(names)):
-        what = f"The tasks {listing(names)} or the stages {listing(labels)}"
-        raise ValueError(f"{what} don't fit the order {arrows(order)}. Name them as the order does.")
-    column = np.where(column >= 0, column, columns[0])
-    is_further = np.isnan(column)
-    column = np.where(is_further, len(order) + is_further.cumsum() - 1, column)
-    return (
-        np.fmax(row + 1, 0).astype(int)[of_label],
-        column.astype(int)[of_name],
-        (*compress(names, is_further),),
-    )
-
 # %% ../../nbs/auditing/layouts.ipynb #39dfd867
 def _from_long(table: pd.DataFrame, scale: Scale, watched: Order = ()) -> pd.DataFrame:
     labels = {name: per_value(table[name]) for name in ("stage", "task") if not is_text(table[name])}
@@ -291,20 +238,16 @@ def _from_long(table: pd.DataFrame, scale: Scale, watched: Order = ()) -> pd.Dat
     values = table[scale.name].to_numpy()
     by_shape = defaultdict(list)
     for run, rows in zip(runs, groups, strict=True):
-        n_tasks = len(run["order"])
-        row, column, further = _places(
-            tuple(stages[rows]), tuple(tasks[rows]), run["order"], *firsts, watched
-        )
-        scores = np.full((n_tasks + 1, n_tasks + len(further)), np.nan)
+        order = run["order"]
+        row, column, further = cell_places(tuple(stages[rows]), tuple(tasks[rows]), order, *firsts, watched)
+        scores = np.full((len(order) + 1, len(order) + len(further) + 1), np.nan)
         scores[row, column] = values[rows]
-        by_shape[n_tasks, further].append((run, scores))
-    for (n_tasks, further), alike in by_shape.items():
-        is_kept = [True] * n_tasks + [not is_summary(name) for name in further]
-        stack = np.array([scores for _, scores in alike]).compress(is_kept, axis=2)
-        orders = [run["order"] for run, _ in alike]
-        whose = [f" of {run['learner']!r}" if "learner" in run else "" for run, _ in alike]
-        scored = run_rows(orders, stack, (*compress(further, is_kept[n_tasks:]),), scale, whose)
-        for (run, _), results in zip(alike, scored, strict=True):
+        by_shape[len(order), further].append((run, scores[:, :-1]))
+    for (_, further), pairs in by_shape.items():
+        alike, stack = zip(*pairs, strict=True)
+        whose = [f" of {run['learner']!r}" if "learner" in run else "" for run in alike]
+        scored = run_rows([run["order"] for run in alike], np.array(stack), further, scale, whose)
+        for run, results in zip(alike, scored, strict=True):
             run |= results
     return scale.mark(pd.DataFrame(runs))
 

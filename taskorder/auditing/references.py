@@ -71,11 +71,9 @@ def _worsening(runs: pd.DataFrame) -> str:
 
 
 def _by_order(runs: pd.DataFrame, column: str | None, form: str) -> str:
-    if (
-        column is None
-        or has_failed(runs, column).all()
-        or not np.ptp((design := design_of(runs, column)).means)
-    ):
+    if column is None or has_failed(runs, column).all():
+        return ""
+    if not np.ptp((design := design_of(runs, column)).means):
         return ""
     n_watched = len(watched_tasks(runs))
     ends = [design.means.argmin(), design.means.argmax()]

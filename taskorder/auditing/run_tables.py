@@ -214,10 +214,9 @@ def _check_units(runs: pd.DataFrame) -> None:
     "Refuse to rank one learner's percentages against another's fractions."
     if "learner" in runs and (score := score_name(runs)) in ("accuracy", "f1"):
         numbers = runs.filter([f"average_{score}", "forgetting"]).abs()
-        largest = numbers.max(axis=1).groupby(runs["learner"].astype(str)).max()
-        varies = (
-            numbers.iloc[:, 0].groupby(runs["learner"].astype(str)).nunique() > 1
-        )  # unlike a collapse to chance
+        learners = runs["learner"].astype(str)
+        largest = numbers.max(axis=1).groupby(learners).max()
+        varies = numbers.iloc[:, 0].groupby(learners).nunique() > 1  # unlike a collapse to chance
         if len(small := largest.index[(largest <= 1) & varies]) and largest.between(10, 100).any():
             mixed = f"The scores of {small[0]!r} are all below 1, and those of {largest.idxmax()!r} are percentages."
             raise ValueError(f"{mixed} Write every score as a fraction, or with a % sign.")

@@ -56,12 +56,8 @@ def capitalised(text: str) -> str:
 
 def label_of(scale: Scale) -> str:
     "A column's name for a reader, with its direction if that would surprise."
-    return score_label(
-        Scale(
-            in_words(scale.name),
-            scale.sign > 0 or scale.name == "forgetting" or scale.name.startswith(FALL_ON),
-        )
-    )
+    is_usual = scale.sign > 0 or scale.name == "forgetting" or scale.name.startswith(FALL_ON)
+    return score_label(Scale(in_words(scale.name), is_usual))
 
 
 def _counted(count: object, noun: str) -> str:

@@ -23,7 +23,7 @@ from ..base.display import arrows, decimals_for
 from ..base.labels import new_figure
 from ..base.score_tables import check_measured, laid_out
 from ..base.table_files import read_distances, read_square_table
-from ..base.tables import accuracy_table, scale_named, score_asked, score_name
+from ..base.tables import labelled_scores, scale_named, score_asked, score_name
 from .main import Assumed
 
 Output = tuple[str, dict[str, Any]]
@@ -121,7 +121,7 @@ def run_metrics(options: Namespace) -> Output:
         check_measured(trained)
     if scale.name == "accuracy":
         trained = _as_fractions(trained, options.table)
-    table = scale.mark(accuracy_table(list(trained), trained.to_dict("records")))
+    table = scale.mark(labelled_scores(trained.to_numpy(), list(trained)))
     result: dict[str, Any] = {
         scale.average: to.average_accuracy(table),
         "forgetting": to.forgetting(table, definition=options.definition),
@@ -264,6 +264,8 @@ def _methods(options: Namespace) -> Any:
 def _start(options: Namespace, out: Path | None = None) -> Any:
     from taskorder.training.starts import Start
 
+    if options.command:
+        _refuse(options, "start", "with --command")
     if options.start is None:
         _refuse(options, "afresh", "without --start")
         return None
@@ -286,25 +288,21 @@ def _watched_tasks(options: Namespace, tasks: list[Any]) -> list[Any]:
     return watched
 
 # %% ../../nbs/cli/commands.ipynb #8a661571
-def _train_best(options: Namespace, out: Path | None) -> Any:
+def run_train(options: Namespace) -> Output:
+    if options.command:
+        _refuse(options, "out method keep_examples", "with --command")
+    else:
+        _refuse(options, "metric", "without --command")
+    if not options.out:
+        _refuse(options, "memory", "without --out")
+    out = options.out and _file_to_save(options.out, "the model", [".safetensors"])
     settings = _pick(options, "budget objective merge first last before keep_examples seed n_jobs store")
     settings["weights"] = _numbers_by_task("--weight", options.weight)
     settings["floors"] = _numbers_by_task("--floor", options.floor)
     settings["methods"] = _methods(options)
     settings["start"] = _start(options, out)
     learner, tasks = _trainer_and_tasks(options, options.metric)
-    return to.train_best(learner, tasks, watch=_watched_tasks(options, tasks), **settings)
-
-
-def run_train(options: Namespace) -> Output:
-    if options.command:
-        _refuse(options, "out start method keep_examples", "with --command")
-    else:
-        _refuse(options, "metric", "without --command")
-    if not options.out:
-        _refuse(options, "memory", "without --out")
-    out = options.out and _file_to_save(options.out, "the model", [".safetensors"])
-    best = _train_best(options, out)
+    best = to.train_best(learner, tasks, watch=_watched_tasks(options, tasks), **settings)
     scores = f"{'Reported' if options.command else 'Validation'} {best.metric}:\n{_text(best.compare().T)}"
     sections = [arrows(best.order), f"For {best.cost:.2f} training runs. {best.note}", scores]
     result = _pick(best, "order merged final average tried cost note classes")
@@ -346,8 +344,6 @@ def _audit(options: Namespace) -> Any:
     if not options.from_log and (options.command is not None or not is_table):
         _refuse(options, "column where count ddof", "unless DATA is a table")
         settings |= _pick(options, "order n_orders n_seeds seed joint n_jobs store")
-        if options.command:
-            _refuse(options, "start", "with --command")
         settings["start"] = _start(options)
         learner, tasks = _trainer_and_tasks(options, score)
         if isinstance(watch, list):
