@@ -99,7 +99,7 @@ CASES = [
         WORK,
         _TORCH + "print(runs(3, *work))",
         "its budget of three plain runs",
-        _STARTS,
+        "It sets up and tries several methods, whose solves the budget doesn't count.",
     ),
     _command(
         "demo --steps {steps}",

@@ -329,7 +329,7 @@ CASES = [
         lambda x: x.plan.predict(x.orders),
         lambda x: [sum(x.effects[step] for step in pairwise(order)).mean() for order in x.orders],
         "a sum of effects along each order",
-        "It checks each order, and forecasts every task's score after every stage.",
+        "It checks each order, and returns a table of the forecast average and forgetting.",
     ),
     Case(
         "Best.compare",

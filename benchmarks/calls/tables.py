@@ -253,7 +253,7 @@ CASES = [
         lambda x: _external_runs(x, progress=False).forgetting,
         lambda x: _looped_runs(x).forgetting,
         "a loop over a trainer that takes no time",
-        "It seeds each call, gives each run a key for the store, and checks and labels the table that comes back.",
+        "It gives each run a key for the store, and checks, labels and scores the table that comes back.",
         True,
     ),
     Case(
@@ -262,6 +262,6 @@ CASES = [
         to.read_store,
         lambda store: pd.DataFrame(json.loads(file.read_text()) for file in store.glob("runs/*.json")),
         "json.loads of each file",
-        "It checks each entry's checksum, and gives each run its labelled table of scores and its forgetting.",
+        "It checks each entry, and gives each run its labelled table of scores and its forgetting.",
     ),
 ]
