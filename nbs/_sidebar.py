@@ -13,7 +13,8 @@ GUIDES = (
     "training/saving training/starts training/export training/compiling "
     "cli/main guides/own_trainer guides/avalanche_to_paper "
     "guides/audit_methods guides/many_runs "
-    "guides/best_leaderboard guides/order_left guides/leaderboard guides/ablations guides/error_rates guides/benchmarks"
+    "guides/best_leaderboard guides/order_left guides/leaderboard guides/ablations guides/error_rates "
+    "guides/benchmarks guides/call_times"
 )
 # Each folder's title, and the pages to read first. Its other pages follow by name, so a new one needs no entry.
 FOLDERS = {

@@ -36,9 +36,9 @@ LAYOUTS = {
 
 @pytest.fixture
 def metrics(tmp_path, capsys):
-    def call(table, *flags):
-        table.to_csv(tmp_path / "scores.csv")
-        status = main(["metrics", str(tmp_path / "scores.csv"), "--json", *flags])
+    def call(table, *flags, name="scores.csv", title=""):
+        (tmp_path / name).write_text(title + table.to_csv())
+        status = main(["metrics", str(tmp_path / name), "--json", *flags])
         printed = capsys.readouterr()
         return printed.err if status else json.loads(printed.out)
 
@@ -255,7 +255,46 @@ def test_percentages_give_fractions_and_other_scores_keep_their_units(unit, metr
     ids=["a task in fractions", "a stage in fractions", "rounding", "losses"],
 )
 def test_values_that_may_not_be_percentages_are_refused(table, cause, metrics):
-    assert cause in metrics(table)
+    assert cause in metrics(table, "--metric", "accuracy")
+
+
+SEEN = pd.DataFrame(np.where(np.tri(3), 100 * CELLS, np.nan), ORDER, ORDER)
+
+
+@pytest.mark.parametrize(
+    ("table", "flags", "file"),
+    [
+        (SEEN, ["--metric", "accuracy"], {}),
+        (SEEN, [], {"name": "val_acc.csv"}),
+        (SEEN, [], {"title": "Test accuracy\n"}),
+        (SEEN.rename_axis("Accuracy (%)"), [], {}),
+        (SEEN.add_suffix("_acc"), [], {}),
+        (SEEN.map("{:.0f}%".format, na_action="ignore"), [], {}),
+        (100 * AFTER, [], {"name": "focal_loss.csv"}),
+    ],
+    ids=["flag", "file name", "title", "corner", "headings", "signs", "training raises each score"],
+)
+def test_percentages_are_read_where_they_are_known_to_be_accuracies(table, flags, file, metrics):
+    result = metrics(table, *flags, **file)
+    assert (result["forgetting"], result["average_accuracy"]) == approx((0.3, 0.7))
+
+
+@pytest.mark.parametrize(
+    ("unit", "table", "file"),
+    [
+        (100, 100 - 100 * AFTER, {}),
+        (100, 100 - SEEN, {}),
+        (100, (100 - SEEN).fillna(0), {}),
+        (100, (100 - SEEN).assign(mmlu_acc=40), {}),
+        (100, 100 - SEEN, {"name": "accuracy.csv", "title": "Error (%)\n"}),
+        (1, 1 - AFTER, {"name": "val_loss.csv"}),
+    ],
+    ids=["full", "triangle", "zeros", "a watched accuracy", "two names", "small"],
+)
+def test_losses_are_never_taken_for_accuracies(unit, table, file, metrics):
+    assert "--metric loss" in metrics(table, **file)
+    result = metrics(table, "--metric", "loss", **file)
+    assert (result["forgetting"], result["average_loss"]) == approx((0.3 * unit, 0.3 * unit))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -279,3 +318,20 @@ def test_a_long_file_gives_each_run_its_own_metrics(encoding, title, tmp_path):
         cells = runs[run.order, int(run.seed)]
         falls = cells[:2, 0].max() - cells[2, 0], cells[1, 1] - cells[2, 1]
         assert np.array_equal(run.accuracy, cells) and run.forgetting == approx(np.mean(falls))
+
+
+@pytest.mark.parametrize("as_file", [True, False])
+def test_a_long_table_keeps_each_runs_own_further_cells(as_file, tmp_path):
+    rows = []
+    for seed, extra in enumerate([{}, {"mmlu": 0.4, "Mean": 0.5}, {"007": 0.1}]):
+        for stage, scores in enumerate(CELLS + seed / 100, 1):
+            cells = dict(zip(ORDER, scores, strict=True)) | extra
+            rows += [(" > ".join(ORDER), seed, stage, task, score) for task, score in cells.items()]
+    rows.append((" > ".join(ORDER), 1, 0, "mmlu", 0.6))
+    table = pd.DataFrame(rows, columns=["order", "seed", "stage", "task", "accuracy"])
+    table.to_csv(file := tmp_path / "runs.csv", index=False)
+    runs = to.audit_runs(file if as_file else table).runs
+    assert [list(scores.columns[3:]) for scores in runs.accuracy] == [[], ["mmlu"], ["007"]]
+    assert list(runs.average_accuracy) == approx([0.7, 0.71, 0.72])
+    assert list(runs.forgetting) == approx([0.3] * 3)
+    assert runs.initial_accuracy[1]["mmlu"] == 0.6 and runs.initial_accuracy.isna().sum() == 2

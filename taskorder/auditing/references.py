@@ -40,7 +40,8 @@ def _watched_scores(runs: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for run in runs.to_dict("records"):
         table, initial = run.get(score), run.get(f"initial_{score}")
-        scores = dict(table.iloc[:, len(table) :].items()) if isinstance(table, pd.DataFrame) else {}
+        has_further = isinstance(table, pd.DataFrame) and table.shape[1] > len(table)
+        scores = dict(table.iloc[:, len(table) :].items()) if has_further else {}
         for task, curve in scores.items():
             start = initial.get(task, math.nan) if isinstance(initial, pd.Series) else math.nan
             rows.append((task, start, curve.iloc[0] if len(curve) > 1 else math.nan, curve.iloc[-1]))
@@ -70,11 +71,9 @@ def _worsening(runs: pd.DataFrame) -> str:
 
 
 def _by_order(runs: pd.DataFrame, column: str | None, form: str) -> str:
-    if (
-        column is None
-        or has_failed(runs, column).all()
-        or not np.ptp((design := design_of(runs, column)).means)
-    ):
+    if column is None or has_failed(runs, column).all():
+        return ""
+    if not np.ptp((design := design_of(runs, column)).means):
         return ""
     n_watched = len(watched_tasks(runs))
     ends = [design.means.argmin(), design.means.argmax()]
