@@ -91,6 +91,8 @@ def _playground(page: Page, cell: Locator) -> Iterator[Control]:
     task = cell.get_by_role("listbox").get_by_role("option").first
     yield from _dragging(page, "drag a task", task, (0, 70), needs_kernel=True)
     yield "shuffle", "click", True, lambda _: cell.get_by_role("button", name="Shuffle").click()
+    menu = cell.get_by_label("method", exact=True)
+    yield "method menu", "change", True, lambda turn: menu.select_option(index=1 - turn % 2)
 
 
 CONTROLS = {"gratings": _gratings, "distances": _distances, "playground": _playground}
