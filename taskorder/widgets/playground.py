@@ -251,7 +251,7 @@ class OrderPlayground(Panel):
 
     def _draw_still(self, figure: Any) -> None:
         ax = plot_accuracy(self._latest, ax=figure)
-        ax.set_title(f"{self._trained['latest']['label']}, trained in full")
+        ax.set_title("{label}, {method}".format_map(self._trained["latest"]))
 
 # %% ../../nbs/widgets/playground.ipynb #da01e3d0
 def order_playground(

@@ -8,7 +8,7 @@ function scoreAxes(root, scores, stages, size, labels) {
   const known = scores.flat().filter((score) => score !== null);
   const height = Math.max(CHART_HEIGHT, 50 + (FONT_SIZE + 2) * labels.length);
   const y = scale(...padded(known), height - 38, 8);
-  const left = widest(ticks(y, 40).map((tick) => digits(tick, 8)), root) + 8;
+  const left = widest(ticks(y, TICK_SPACING).map((tick) => digits(tick, 8)), root) + 8;
   const x = scale(0.8, stages + 0.2, left, size - widest(labels, root) - 22);
   const curve = (values, from, to, look) => {
     const points = values.flatMap((score, stage) => (score === null || stage < from || stage > to ? [] : [[x(stage + 1), y(score)]]));
@@ -165,7 +165,8 @@ function createView(root, setting, kernel) {
       return [text(0, y - 16, "start", method), line(x.from, y, x.to, y, { opacity: 0.12 }), dots];
     });
     const bottom = 36 * groups.length + 4;
-    return picture("orders by method", size, bottom + 38, rows, bottomAxis(x, bottom, headings[2]));
+    const chart = picture("orders by method", size, bottom + 38, rows, bottomAxis(x, bottom, headings[2]));
+    return [caption("each method, with a dot for each order"), chart];
   }
 
   function trained({ headings, groups }) {
@@ -181,8 +182,7 @@ function createView(root, setting, kernel) {
     const size = columnWidth(width);
     const results = [
       row(column(size, curves(scene.latest, size)), column(size, tries(scene.tries, size))),
-      scene.trained.groups.length > 1 && spreads(scene.trained, size),
-      trained(scene.trained),
+      row(scene.trained.groups.length > 1 && column(size, spreads(scene.trained, size)), trained(scene.trained)),
     ];
     // A button's name is in the scene from its press until the answer.
     redraw(

@@ -4,6 +4,7 @@
 
 const FONT_SIZE = 12;
 const GAP = 20;
+const TICK_SPACING = 30; // or a chart's left axis could have one tick, and so no scale
 const PATIENCE_MS = 150; // so that a prompt answer makes nothing flicker
 
 // Elements. A child that is a string becomes a text node, so a task's name is never read as HTML.
@@ -173,7 +174,7 @@ function bottomAxis(x, y, title, values = ticks(x, 70)) {
 }
 
 function leftAxis(x, y) {
-  return ticks(y, 40).map((value) => [
+  return ticks(y, TICK_SPACING).map((value) => [
     line(x.from, y(value), x.to, y(value), { opacity: 0.12 }),
     text(x.from - 5, y(value), "end", digits(value, 8)),
   ]);
