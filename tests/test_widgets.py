@@ -557,7 +557,7 @@ def test_a_dark_theme_and_a_narrow_window_stay_readable(page, width):
 
 SEARCH = """
 def slowly(stage):
-    time.sleep(0.25)
+    time.sleep(0.6)
     stage.fit()
 best = to.train_best(learner.replace(method=slowly, steps=20), tasks, budget=3.2, n_jobs=1)
 print(best.cost)
@@ -573,7 +573,8 @@ to.train(learner.replace(method=failing), tasks)
 def test_the_progress_bar_goes_though_the_budget_is_not_spent(page):
     watch = """() => {
         window.bars = [];
-        const note = () => document.querySelectorAll('.jp-OutputArea progress').forEach(bar => bars.push(bar.position));
+        const shown = () => document.querySelectorAll('.jp-OutputArea progress:not([hidden])');
+        const note = () => shown().forEach(bar => bars.push(bar.position));
         new MutationObserver(note).observe(document.body, {childList: true, subtree: true});
     }"""
     page.evaluate(watch)
