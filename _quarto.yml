@@ -9,8 +9,9 @@ format:
     code-overflow: wrap
     grid:
       body-width: 1000px
-      sidebar-width: 270px
-      margin-width: 200px
+      sidebar-width: 250px
+      margin-width: 170px
+      gutter-width: 1.1em
     html-math-method: mathml
     include-after-body: [narrow_tables.html, reading.html, search.html]
 

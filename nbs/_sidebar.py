@@ -11,17 +11,21 @@ GUIDES = (
     "guides/widgets guides/next_month guides/scenarios "
     "guides/lora guides/language_model guides/fine_tuning guides/image_folders guides/regression "
     "training/saving training/starts training/export cli/main guides/own_trainer guides/avalanche_to_paper "
-    "guides/audit_methods guides/many_runs "
-    "guides/best_leaderboard guides/order_left guides/leaderboard guides/ablations guides/error_rates guides/benchmarks"
+    "guides/audit_methods guides/many_runs"
+)
+METHODS = "planning/best_model training/analytic training/distilling training/merging training/stage"
+MEASUREMENTS = (
+    "guides/best_leaderboard guides/order_left guides/leaderboard guides/ablations guides/error_rates "
+    "guides/benchmarks"
 )
 # Each folder's title, and the pages to read first. Its other pages follow by name, so a new one needs no entry.
 FOLDERS = {
     "data": ("Tasks and data", "tasks splitting loading"),
-    "training": ("One run", "run problems language stage analytic merging distilling trainer"),
+    "training": ("One run", "run problems language trainer"),
     "runs": ("Many runs", "orders tree external store"),
     "distances": ("Distances", ""),
     "auditing": ("Auditing", "audits reports rankings run_tables logs"),
-    "planning": ("Planning", "best_model race best accounts goal choosing planners search"),
+    "planning": ("Planning", "race best accounts goal choosing planners search"),
     "paper": ("The experiments' code", "protocols findings"),
     "widgets": ("The widgets' code", "gratings distances playground"),
     "cli": ("The commands' code", ""),
@@ -39,10 +43,14 @@ def _in_order(*patterns):
 
 def manual():
     numbered = sorted(_in_order("paper/4_verdict", "paper/[0-9]*"), key=lambda page: page.partition("_")[0])
+    measurements = _in_order(*MEASUREMENTS.split())
+    guides = [page for page in _in_order(*GUIDES.split(), "guides/*") if page not in measurements]
     return [
         "index.ipynb",
         "which_call.ipynb",
-        {"section": "Guides", "contents": _in_order(*GUIDES.split(), "guides/*")},
+        {"section": "Guides", "contents": guides},
+        {"section": "Against forgetting", "contents": _in_order(*METHODS.split())},
+        {"section": "Measurements", "contents": measurements},
         {"section": "The paper", "contents": [*numbered, "paper/reproduction.ipynb"]},
         "reference.ipynb",
     ]

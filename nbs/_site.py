@@ -16,6 +16,7 @@ from execnb.shell import CaptureShell
 from fastcore.nbio import mk_cell
 
 import taskorder
+from nbs._sidebar import GUIDES
 from taskorder._public import MODULES
 
 _AT_THE_TOP = vars(taskorder)["__all__"]  # which the package's stub doesn't declare
@@ -29,6 +30,8 @@ _LINK_TEXT = re.compile(rf"\[(?:[^\[\]]|{_NAME_LINK.pattern})+\]\(")
 _HEADING_LINK = re.compile(r"\[`([\w.]+)`\]\(([^)#]*\.html)#[^)]*\)")
 # It also takes a plain word or a method for the function of that name, though `train` is a split too.
 _WORD_LINK = re.compile(r"\[(`(?:[a-z]+|\w+\(\))`)\]\([^)]*\.html#[^)]*\)")
+# It leaves `to.name` alone. Code blocks, headings and links are matched too, so as to skip them.
+_CALL = re.compile(r"(?s:```.*?```)|^#.*|\[(?:`[^`]*`|[^\]`])*\]\(|`(?:to\.(\w+))?[^`]*`", re.MULTILINE)
 _TEST_TOOLS = ("pytest", "unittest", "hypothesis")
 
 
@@ -43,6 +46,7 @@ class SitePage:
         code = [cell for cell in self.nb.cells if cell.cell_type == "code"]
         _run([cell for cell in code if "exec_doc" in cell.directives_])
         before = _show_examples(code, _imports(code))
+        is_guide = _module(code).replace(".", "/") in GUIDES.split()  # read for its use, not for its source
         cells = []
         for cell in self.nb.cells:
             if cell.cell_type == "code" and cell.directives_.keys() & {"hide", "default_exp"}:
@@ -50,14 +54,14 @@ class SitePage:
             if cell.cell_type == "code" and cell.directives_.get("output") == "asis":
                 cell = _as_text(cell)
             if cell.cell_type == "code" and _is_exported(cell):
-                cells += _show_source(cell)
+                cells += _show_source(cell, is_guide)
             cells += [*before.get(cell.get("idx_"), []), cell]
         self.nb.cells = cells
         self.nb.metadata.pop("widgets", None)
 
     def __call__(self, cell: Any) -> None:
         if cell.cell_type == "markdown":
-            cell.source = _mended_links(cell.source)
+            cell.source = _CALL.sub(_linked_call, _mended_links(cell.source))
             self.paragraph = cell.source.strip().split("\n\n")[-1]
         outputs = [output for output in cell.get("outputs", []) if "data" in output]
         for output in outputs:
@@ -85,6 +89,10 @@ def _as_text(cell: Any) -> Any:
     return mk_cell("".join(cell.outputs[0]["data"]["text/markdown"]), "markdown")
 
 
+def _module(cells: list[Any]) -> str:
+    return next((cell.directives_["default_exp"] for cell in cells if "default_exp" in cell.directives_), "")
+
+
 def _is_exported(cell: Any) -> bool:
     return bool(cell.directives_.keys() & {"export", "exports", "exporti"})
 
@@ -110,18 +118,21 @@ def _fold(cell: Any, summary: str, is_open: bool = False) -> None:
     cell.source = f'#| code-fold: {"show" if is_open else "true"}\n#| code-summary: "{summary}"\n{source}'
 
 
-def _show_source(cell: Any) -> list[Any]:
+def _show_source(cell: Any, is_folded: bool) -> list[Any]:
     "Label an exported cell, and return the cell that leads from its public names to the reference."
     statements = _statements(cell)
+    defined = [each.name for each in statements if isinstance(each, ast.FunctionDef | ast.ClassDef)]
     names = dict.fromkeys(name for each in statements if not _is_import(each) for name in _bound(each))
-    public = [name for name in names if name in _PUBLIC]
+    is_setup = not names or (not defined and any(map(_is_import, statements)))
+    public = [name for name in dict.fromkeys(defined) if name in _PUBLIC]
     if public:  # the reference has the rest of the docstring
         cell.source = re.sub(
             r'(?<=:\n)( +r?""")(.*?)(?:\n\n.*?)?"""\n', r'\1\2"""\n', cell.source, flags=re.S
         )
     listed = ", ".join(f"`{name}`" for name in names)
     is_small = cell.source.count("\n") < _SMALL or "exports" in cell.directives_
-    _fold(cell, f"Source of {listed}" if names else "Source of the module's setup", bool(names) and is_small)
+    is_open = is_small and not is_setup and not is_folded
+    _fold(cell, "Source of the module's setup" if is_setup else f"Source of {listed}", is_open)
     links = ", ".join(f"[`{name}`](/reference.ipynb#{name}){{#{name.lower()}}}" for name in public)
     return [mk_cell(f"::: in-reference\nIn the reference: {links}\n:::", "markdown")] if public else []
 
@@ -153,9 +164,7 @@ def _needed(statement: ast.stmt) -> set[str]:
 
 def _imports(cells: list[Any]) -> dict[str, list[tuple[str, str]]]:
     "For each name that the page imports or exports, the module (if any) and the name to import it by."
-    module = next(
-        (cell.directives_["default_exp"] for cell in cells if "default_exp" in cell.directives_), ""
-    )
+    module = _module(cells)
     found: dict[str, list[tuple[str, str]]] = defaultdict(list)
     for cell in cells:
         # The body of an `if` counts too, for the imports under `TYPE_CHECKING`.
@@ -248,9 +257,18 @@ def _show_examples(cells: list[Any], imports: dict[str, list[tuple[str, str]]]) 
                 needed = needed - set(_bound(statement)) | _needed(statement)
         kept = [line for number, line in enumerate(cell.source.split("\n"), 1) if number not in cut]
         cell.source = re.sub(r"\n{4,}", "\n\n\n", "\n".join(kept).strip())
-        first = cell.idx_ if statements else first
+        first = cell if statements else first
     wanted = [way for name in needed for way in imports.get(name, [])]
-    return {first: [_import_cell(wanted)]} if wanted and first is not None else {}
+    if not wanted or first is None:
+        return {}
+    imported = _import_cell(wanted)
+    if "code-fold" in first.directives_:  # a page of results
+        _fold(imported, "Imports")
+    return {first.idx_: [imported]}
+
+
+def _linked_call(code: re.Match[str]) -> str:
+    return f"[{code[0]}](/reference.html#{code[1]})" if code[1] in _AT_THE_TOP else code[0]
 
 
 def _mended_links(text: str) -> str:

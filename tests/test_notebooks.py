@@ -31,7 +31,8 @@ def code(notebook):
 def examples(notebook):
     """The code that the site shows, apart from a module's source and the folded checks."""
     FilterDefaults()(notebook)
-    return [source for source in code(notebook) if not re.search(r"^#\| (code-summary|echo):", source, re.M)]
+    apart = re.compile(r'^#\| (code-summary: "(Source|A check)|echo:)', re.M)
+    return [source for source in code(notebook) if not apart.search(source)]
 
 
 @pytest.fixture(scope="module")

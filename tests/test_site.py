@@ -115,6 +115,15 @@ def test_a_chapter_shows_its_small_cells_and_leads_to_the_reference(visit):
     expect(page.locator("#audit td", has_text="n_orders").first).to_be_visible()
 
 
+def test_a_guide_folds_its_source_and_links_its_calls(visit):
+    page = visit("training/export")
+    expect(page.locator("details.code-fold").first).to_be_visible()
+    expect(page.locator("details.code-fold[open]")).to_have_count(0)
+    expect(visit("guides/ablations").locator("pre", has_text="import pandas")).to_be_hidden()
+    visit("which_call").get_by_role("link", name="to.train_jointly(learner, tasks)").click()
+    expect(page.locator("#train_jointly details")).to_have_attribute("open", "")
+
+
 def test_every_figure_has_alt_text(pages):
     images = [(path.name, tag) for path, page in pages.items() for tag in re.findall(r"<img .*?>", page.html)]
     assert len(images) > 30
@@ -289,6 +298,7 @@ def test_a_chart_can_be_enlarged_on_a_phone(visit):
     page.get_by_role("button", name="Enlarge").first.click()
     assert chart.bounding_box()["width"] > 800
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    expect(visit("guides/widgets", 390).get_by_role("button", name="Enlarge")).to_have_count(0)
 
 
 def test_a_phone_shortens_a_long_table_and_names_its_columns(visit):
