@@ -56,6 +56,7 @@ def headlines():
   the gap from plain to joint training (95% intervals): {gap_closed("bert-4")} with a tiny pretrained BERT,
   {gap_closed("digits-5")} on MNIST with new classes in each task, {gap_closed("bytes-4")} with a small language model,
   and {gap_closed("cnn-10")} with a small CNN on ten tasks from a subset of CIFAR-10.
+  Over 100% means that it beat joint training, which is short there.
   [All eleven settings, and the rivals](guides/best_leaderboard.ipynb).
 - **Better orders.** On five MNIST tasks, `choose_order` wins {plan_share("mnist-5")} of the forgetting that the best
   of all 120 orders saves. The paper's curvature rule wins {plan_share("mnist-5", "curvature")}.
@@ -65,8 +66,8 @@ def headlines():
   of the time. [Error rates](guides/error_rates.ipynb).
 - **The paper, rerun.** Of its {len(claims)} claims, {counts.get("reproduced", 0)} reproduce,
   {counts.get("same direction, not significant", 0)} have only the right sign, and {len(failed)} don't reproduce.
-  We tested {claims.reduced.sum()} of the {len(claims)} on a reduced protocol, and those include
-  {failed.reduced.sum()} that don't reproduce. Order matters, and with the ReLU net the longest path by
+  We tested {claims.reduced.sum()} of the {len(claims)} on a reduced protocol, among them
+  {failed.reduced.sum()} of the {len(failed)} that don't reproduce. Order matters, and with the ReLU net the longest path by
   curvature forgets less than the shortest, though by about half the paper's margin or less.
   [Every claim](paper/4_discussion.ipynb).
 - **Speed, on two cores.** All 24 orders of four tasks train this much faster than in a plain PyTorch loop:

@@ -18,7 +18,7 @@ import pandas as pd
 from .base.arguments import listing, one_of
 from .base.display import Order, Scale, arrows
 from .base.score_tables import check_measured, laid_out, score_table
-from .base.tables import is_summary, labelled_scores
+from .base.tables import is_summary, labelled_stack
 
 Stages = Sequence[Mapping[str, float]]
 
@@ -188,13 +188,14 @@ def run_rows(
     falls = np.where(is_whole, task_falls(scale.sign * cells).mean(axis=1) if n > 1 else np.nan, np.nan)
     has_gap = np.isnan(averages) | (~is_whole & ~np.isnan(cells[:, :-1]).all(axis=(1, 2)))
     has_start = ~np.isnan(scores[:, 0]).all(axis=1)
-    for run, order in enumerate(orders):
+    tables = labelled_stack(scores[:, 1:], orders, watched)
+    for run, (order, table) in enumerate(zip(orders, tables, strict=True)):
         row: dict[str, Any] = {scale.average: float(averages[run]), "forgetting": float(falls[run])}
         if has_gap[run] and not (watched and np.isnan(cells[run]).all()):  # a log may score benchmarks alone
             lost = " and ".join(name for name, value in row.items() if np.isnan(value))
             message = f"The run {arrows(order)}{whose[run]} {_gap(order, absent[run])}, so it has no {lost}."
             warnings.warn(message, stacklevel=2)
-        row[scale.name] = table = scale.mark(labelled_scores(scores[run, 1:], order, watched))
+        row[scale.name] = scale.mark(table)
         if has_start[run]:
             row[scale.initial] = scale.mark(pd.Series(scores[run, 0], table.columns, name=scale.initial))
         yield row

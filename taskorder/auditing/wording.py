@@ -207,8 +207,9 @@ def on_leads(pairs: pd.DataFrame, needed: pd.DataFrame, noiseless: list[str], n_
         if math.isnan(orders):
             yield f"{lead} no practical number of further orders and seeds is likely to establish it."
         else:
-            more = f"{_counted(int(orders), 'more order')} and {_counted(int(seeds), 'more seed')}"
-            yield f"{lead} about {more} give an 80% chance of establishing it."
+            counts = {"more order": int(orders), "more seed": int(seeds)}
+            more = [_counted(count, what) for what, count in counts.items() if count] or ["these runs"]
+            yield f"{lead} about {' and '.join(more)} would give an 80% chance of establishing it."
     yield _reversals(pairs, n_common)
 
 # %% ../../nbs/auditing/wording.ipynb #fc44be9c

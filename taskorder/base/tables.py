@@ -4,14 +4,15 @@
 
 # %% auto #0
 __all__ = ['NOTES', 'STAGE_AXES', 'BUILT_IN_SCORES', 'NEW', 'JOINT', 'SCORE_ON', 'FALL_ON', 'as_frame', 'float_table',
-           'is_summary', 'is_start', 'without_summaries', 'distance_table', 'named_distances', 'labelled_scores',
-           'accuracy_table', 'watched_falls', 'watched_tasks', 'watch_columns', 'score_asked', 'averaged_names',
-           'only_scale', 'score_name', 'runs_scale', 'score_columns', 'known_average', 'column_scale', 'scale_named']
+           'is_summary', 'is_start', 'without_summaries', 'distance_table', 'named_distances', 'labelled_stack',
+           'labelled_scores', 'accuracy_table', 'watched_falls', 'watched_tasks', 'watch_columns', 'score_asked',
+           'averaged_names', 'only_scale', 'score_name', 'runs_scale', 'score_columns', 'known_average', 'column_scale',
+           'scale_named']
 
 # %% ../../nbs/base/tables.ipynb #2c4b32bd
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -117,26 +118,30 @@ def named_distances(values: Any, names: Sequence[str]) -> pd.DataFrame:
 
 
 @lru_cache
-def _sorted_axis(tasks: tuple[str, ...]) -> pd.Index:
-    return pd.Index(tasks)  # which takes longer than all the rest of a small table
+def _axis(tasks: tuple[str, ...]) -> pd.Index:
+    return pd.Index(tasks, name="task")  # which takes far longer than a slice of one
 
 
-@lru_cache
-def _axes(tasks: tuple[str, ...], n_stages: int) -> tuple[pd.Index, pd.Index]:
-    names = tuple(sorted(tasks, key=str))
-    columns = _sorted_axis(names).take(np.array([*map(names.index, tasks)], dtype=np.intp))
-    rows = columns[:n_stages]
-    rows.name = "after"
-    columns.name = "task"
-    return rows, columns
+def labelled_stack(
+    stack: Iterable[np.ndarray], orders: Sequence[Sequence[str]], watched: Sequence[str] = ()
+) -> Iterator[pd.DataFrame]:
+    "The table around each run's array of scores, which isn't copied."
+    axes: dict[tuple[str, ...], Any] = dict.fromkeys(map(tuple, orders))
+    every = _axis(tuple(task for order in axes for task in (*order, *watched)))
+    first = 0
+    for tasks in axes:
+        columns = every[first : first + len(tasks) + len(watched)]
+        axes[tasks] = (columns[: len(tasks)] if len(watched) else columns).rename("after"), columns
+        first += len(columns)
+    for cells, order in zip(stack, orders, strict=True):
+        rows, columns = axes[tuple(order)]
+        table = pd.DataFrame(cells, rows.view(), columns.view(), copy=False)
+        table.attrs["order"] = list(order)  # which tells it from a pivot with the same axes
+        yield table
 
 
 def labelled_scores(cells: np.ndarray, order: Sequence[str], watched: Sequence[str] = ()) -> pd.DataFrame:
-    "The table around an array of scores, which isn't copied."
-    rows, columns = _axes((*order, *watched), len(order))
-    table = pd.DataFrame(cells, rows.view(), columns.view(), copy=False)
-    table.attrs["order"] = list(order)  # which tells it from a pivot with the same axes
-    return table
+    return next(labelled_stack([cells], [order], watched))
 
 
 def accuracy_table(

@@ -434,7 +434,7 @@ def run_demo(options: Namespace) -> Output:
     sections = [
         f"Five grating tasks, the ReLU net, {options.steps} steps a task.",
         f"Curvature, from row to column:\n{curvatures}",
-        f"Planning cost, in training runs: {costs}. train_best spends 3 in all.",
+        f"Planning cost, in training runs: {costs}. train_best spends 3 in all, here on orders alone.",
         _text(shown),
         f"One task set is an illustration, not evidence. Figure: {file}",
     ]

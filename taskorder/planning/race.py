@@ -306,7 +306,8 @@ def about_methods(winner: Entrant, others: Sequence[Entrant]) -> Iterator[str]:
         elif each.outcome == "dropped":
             depth = len(each.observed)
             own, best = (goal.scale.sign * np.nanmean(standing(one, depth)) for one in (each, winner))
-            yield f"{_called(each)} was dropped after {depth} tasks, at {own:.3g} against {best:.3g}."
+            standings = f"It stood at {own:.3g} then, and the winner at {best:.3g}."
+            yield f"{_called(each)} was dropped after {depth} tasks, to fit the budget. {standings}"
         elif each.outcome.startswith("failed"):
             yield f"{_called(each)} {each.outcome.rstrip('.')}."
     if untried := [each.name for each in others if each.outcome == "over the budget"]:

@@ -44,7 +44,7 @@ class Learner:
             also be a function of a whole split's `(logits, labels)`, for which higher is better.
         head: `"shared"` for one output layer, or `"per-task"` for a copy of it for each task.
         head_layer: The name of the `nn.Linear` that is the per-task head. By default it is the last one.
-        method: `Replay()`, `EWC()`, or your own function of a `Stage`, in place of plain training.
+        method: `AnalyticHead()`, `Distill()`, `RegMean()`, `Replay()`, `EWC()`, or your own function of a `Stage`.
         device: Where to train. `"auto"` is CUDA where there is one, else the CPU.
         threads: Torch threads for a run. By default `train` keeps torch's setting, and many runs use one each.
         precision: `"float32"`, or `"bfloat16"` to run forward passes under autocast.
