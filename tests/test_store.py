@@ -127,6 +127,7 @@ def test_every_change_gives_a_fresh_run(tmp_path):
     base = to.Learner(net, steps=2, device="cpu")
     settings = [{"steps": 3}, {"epochs": 2}, {"batch_size": 8}, {"lr": 0.1}, {"threads": 2}, {"fast": False}]
     settings += [{"precision": "bfloat16"}, {"reset_optimizer": False}]
+    settings += [{"compile": True}] if hasattr(torch._dynamo.config, "trace_autograd_ops") else []
     settings += [{"optimizer": partial(torch.optim.SGD, momentum=m)} for m in (0.5, 0.9)]
     settings += [{"loss": lambda z, y: z.mean()}, {"loss": lambda z, y: z.sum()}]
     settings += [
@@ -141,7 +142,7 @@ def test_every_change_gives_a_fresh_run(tmp_path):
     settings += [{"groups": {"bias": {"lr": rate}}} for rate in (0.1, 0.2)]
     settings += [{"head": "per-task", "resize_heads": True}, {"key": "v1"}, {"key": "v2"}]
     settings += [{"metric": to.Metric("mean", lambda z, y: 1, averaged=flag)} for flag in (True, False)]
-    assert {name for change in settings for name in change} | {"device"} == {
+    assert {name for change in settings for name in change} | {"device", "compile"} == {
         field.name for field in fields(base)
     }
 

@@ -257,7 +257,7 @@ def test_the_planned_ranking_has_about_the_stated_power():
 
     pilot = study(12, 3, 1.5, [1, 1, 1])
     ((more_orders, more_seeds),) = pilot.needed[["more_orders", "more_seeds"]].to_numpy(dtype=int)
-    assert f"{more_seeds} more seed" in pilot.verdict
+    assert f"{more_orders} more order" in pilot.verdict and ("more seed" in pilot.verdict) == (more_seeds > 0)
     fitted = ols("forgetting ~ C(order) + C(seed)", pilot.audits["y"].runs.astype({"order": str})).fit()
     order, seed, noise = anova_lm(fitted).mean_sq
     truth = pilot.pairs.lead[0], np.sqrt([max(order - noise, 0) / 3, max(seed - noise, 0) / 12, noise])

@@ -34,9 +34,11 @@ TOPICS = {
 NOT_TIMED = {
     "The benchmark `overheads` times them.": "train_jointly Joint EWC",
     "The benchmark `widgets` times them in a browser.": "distance_explorer grating_explorer order_playground",
+    "It only notes some names on a start, as `afresh` only notes a flag.": "with_class_names",
     "It ends the processes whose start and reuse the benchmark `workers` times.": "stop_workers",
     "They run the paper's experiments, whose time is that of the runs and distances timed here and in `study`.": (
-        "triples permutations true_distance curvature_paths curvature_sensitivity reproduce taskorder-reproduce"
+        "triples permutations true_distance curvature_paths curvature_sensitivity reproduce taskorder-reproduce "
+        "Unfinished"
     ),
     "They word and draw the paper's own claims, by the tests of `compare`, so no user's code stands in for them.": (
         "Findings Answer verdict Verdict"

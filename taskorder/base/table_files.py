@@ -85,10 +85,10 @@ def _delimited_columns(path: Path) -> Split:
     if delimiter == " ":
         text = re.sub(r"(?m)^# *| +(?=\r?$)", "", text)
     elif 0 < text.count("\n") * len(next(_rows(top, delimiter))) <= _MOST_CELLS:
-        as_text: Any = {"header": None, "dtype": "category", "na_filter": False, "skipinitialspace": True}
+        as_text: Any = {"header": None, "dtype": object, "na_filter": False, "skipinitialspace": True}
         with suppress(pd.errors.ParserError):
             table = pd.read_csv(io.BytesIO(text.encode()), sep=delimiter, low_memory=False, **as_text)
-            return (cells.array for _, cells in table.items()), delimiter
+            return (cells.to_numpy() for _, cells in table.items()), delimiter
     rows = islice(filter(any, _rows(text, delimiter)), _MOST_CELLS + 1)
     return zip_longest(*rows, fillvalue=""), delimiter
 
@@ -149,11 +149,8 @@ def read_cells(path: str | os.PathLike) -> tuple[np.ndarray, np.ndarray, str]:
     split, delimiter = (_stored_columns if file.suffix.lower() in _READERS else _delimited_columns)(file)
     places = {"": 0}
     columns = []
-    for column in split:
-        is_coded = isinstance(column, pd.Categorical)
-        codes, distinct = pd.factorize(column if is_coded else np.asarray(column, dtype=object))
-        if not any(distinct := distinct.tolist()):
-            continue
+    for column in filter(any, split):
+        codes, distinct = pd.factorize(np.asarray(column, dtype=object))
         own = [places.setdefault(_stripped(cell), len(places)) for cell in distinct]
         columns.append(np.array(own)[codes])
         if len(columns) > _MOST_COLUMNS or len(columns) * len(column) > _MOST_CELLS:
