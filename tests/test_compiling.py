@@ -265,6 +265,16 @@ def test_workers_and_a_resume_give_the_same_numbers(tmp_path, stop_after):
     assert scores(compiled, n_jobs=1, store=tmp_path) == expected
 
 
+def test_an_embedding_repeats_exactly_on_two_threads():
+    torch.manual_seed(0)
+    ids = torch.randint(3, (256, 64))
+    model = nn.Sequential(nn.Embedding(3, 32), nn.Flatten(), nn.Linear(2048, 1))
+    task = to.Task("a", (ids, ids[:, 0] % 2), (ids, ids[:, 0] % 2))
+    learner = to.Learner(model, steps=50, lr=0.05, compile=True, threads=2, device=DEVICE)
+    first, second = (to.train(learner, [task]).model for _ in range(2))
+    tiny.assert_same_weights(first, second, 0)
+
+
 def test_a_missing_compiler_is_named_while_the_bar_says_compiling(tmp_path):
     learner = "to.Learner(to.relu_net, compile=True, device='cpu')"
     script = f"import taskorder as to; to.train({learner}, to.grating_tasks(2))"

@@ -93,8 +93,8 @@ def _groups(optimizer: torch.optim.Optimizer) -> list[dict]:
 # %% ../../nbs/training/compiling.ipynb #076e683a
 _TRACING = {"trace_autograd_ops": True, "allow_rnn": True, "skip_nnmodule_hook_guards": False}
 _TRACING_LIMITS = {"recompile_limit": sys.maxsize, "accumulated_recompile_limit": sys.maxsize}
-_ON_CPU = {"cpp_wrapper": True, "compile_threads": 1}
-_ON_CUDA = {"triton.cudagraphs": True}
+_ON_CPU = {"cpp_wrapper": True, "cpp.threads": 1, "compile_threads": 1}
+_ON_CUDA = {"triton.cudagraphs": True, "deterministic": True}
 _ran: list[tuple] = []  # the program that has just run, with its inputs and its outputs
 
 
