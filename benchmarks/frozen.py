@@ -49,7 +49,7 @@ class _WatchedWorker(loky.ProcessPoolExecutor):
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future:
         self.jobs.append(len(cloudpickle.dumps((function, arguments))))
         self.checkpoints += [file.stat().st_size for file in self.store.glob("checkpoints/*.safetensors")]
-        self.shared = Path(arguments[1]).stat().st_size  # the file that a worker reads for its first job
+        self.shared = Path(arguments[0]).stat().st_size  # the file that a worker reads for its first job
         return super().submit(function, *arguments)
 
 

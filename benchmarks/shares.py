@@ -18,7 +18,7 @@ _PARTS = {
     "Trainer.evaluate": "scoring",
     "fused_fit": "fused step",
     "Examples.take": "reading batches",
-    "_losses": "forward",
+    "_terms": "forward",
     "Tensor.backward": "backward",
     "Optimizer.profile_hook_step.<locals>.wrapper": "optimiser",
 }
