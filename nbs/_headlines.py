@@ -67,8 +67,9 @@ def headlines():
 - **The paper, rerun.** Of its {len(claims)} claims, {counts.get("reproduced", 0)} reproduce,
   {counts.get("same direction, not significant", 0)} have only the right sign, and {len(failed)} don't reproduce.
   We tested {claims.reduced.sum()} of the {len(claims)} on a reduced protocol, among them
-  {"all" if failed.reduced.all() else failed.reduced.sum()} of those that don't reproduce. Order matters, and with the ReLU net
-  the longest path by curvature forgets less than the shortest, though by about half the paper's margin or less.
+  {"all" if failed.reduced.all() else failed.reduced.sum()} of those that don't reproduce.
+  Order matters, and with the ReLU net the longest path by curvature forgets less than the shortest,
+  though by about half the paper's margin or less.
   [Every claim](paper/4_discussion.ipynb).
 - **Speed, on two cores.** All 24 orders of four tasks train this much faster than in a plain PyTorch loop:
   {speed("study")} with the paper's ReLU net ({speed("study", "Avalanche")} beside Avalanche),
