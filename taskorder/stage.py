@@ -23,6 +23,7 @@ from .base.arguments import positive_number, whole_number
 from .data.batches import Inputs, Items, Pair, WithoutText, map_pair, rows_of
 from .data.examples import Examples
 from .data.isolation import isolated
+from .training.fast_paths import is_customised
 from .training.learner import Learner, batches, step_count
 from .training.loop import Objective
 from .training.modules import copy_module
@@ -281,7 +282,7 @@ def _summed_squares(stage: Stage, weights: dict[str, nn.Parameter], sample: Pair
     "The sum of the examples' squared gradients, or None if they can't be taken together."
     criterion = stage._state.criterion
     size = _MOST_GRADIENTS // max(sum(weight.numel() for weight in weights.values()), 1)
-    if size < _FEWEST_EXAMPLES or not criterion.is_plain_mean:
+    if size < _FEWEST_EXAMPLES or not criterion.is_plain_mean or is_customised(stage.model):
         return None
     model = copy_module(stage.model)
     with isolated(0):

@@ -5,7 +5,6 @@ TASKORDER_COMPILE_ALL=1, as in `make gpu-check`, all of them build it.
 """
 
 import os
-import shutil
 import subprocess
 import sys
 import warnings
@@ -25,9 +24,8 @@ LOSS = to.Metric("log_loss", nn.functional.cross_entropy, higher_is_better=False
 needs_cuda = pytest.mark.skipif(DEVICE != "cuda", reason="needs a CUDA device")
 pytestmark = [
     pytest.mark.skipif(
-        not hasattr(torch._dynamo.config, "trace_autograd_ops"), reason="this torch can't trace backward"
+        not tiny.can_compile(), reason="needs g++, and a torch that can trace a backward pass"
     ),
-    pytest.mark.skipif(not shutil.which("g++"), reason="needs g++"),
     pytest.mark.xdist_group("compiling"),
 ]
 

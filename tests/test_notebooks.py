@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import tiny
 from fastcore.nbio import mk_cell, new_nb, read_nb, write_nb
 from nbdev.frontmatter import nb_frontmatter
 from nbdev.processors import FilterDefaults
@@ -66,6 +67,8 @@ def check_page(run_cells, data_file):
             pytest.skip(
                 "downloads a model and trains for minutes; set TASKORDER_GUIDES=1 or run `make guides`"
             )
+        if marks.get("compiles") and not tiny.can_compile():
+            pytest.skip("needs g++, and a torch that can trace a backward pass")
         if "needs" in marks:
             data_file(marks["needs"])
         cells = cells_of(notebook)

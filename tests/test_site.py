@@ -195,6 +195,7 @@ def test_the_reference_has_every_argument_with_its_default_and_meaning(reference
         "Route",
         "Run",
         "Stage",
+        "Unfinished",
         "Verdict",
     ]
     calls = {name: value for name, value in PUBLIC.items() if name not in results}

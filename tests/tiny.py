@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import shutil
 from concurrent.futures import Executor, Future
 from contextlib import contextmanager
 
@@ -124,6 +125,10 @@ def plain_loop(model, tasks, loss=F.cross_entropy, steps=4, lr=0.3):
 
 def assert_same_weights(a, b, tolerance=1e-10):
     torch.testing.assert_close(a.state_dict(), b.state_dict(), rtol=tolerance, atol=tolerance)
+
+
+def can_compile():
+    return bool(shutil.which("g++")) and hasattr(torch._dynamo.config, "trace_autograd_ops")
 
 
 def sgd_steps(monkeypatch):

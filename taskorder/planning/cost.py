@@ -94,8 +94,7 @@ def _tried_workload(trainer: Trainer, seed: int) -> tuple[Workload, float]:
         short.fit(state, name, seed)
         return sum(passed[before:])
 
-    plain = trainer.learner.replace(fast=False)  # a fast path may pass many examples as one
-    trials = [(trainer.with_learner(plain.replace(steps=n)), trainer.start(seed)) for n in (1, 2)]
+    trials = [(trainer.with_learner(trainer.learner.replace(steps=n)), trainer.start(seed)) for n in (1, 2)]
     for _, state in trials:
         state.model.register_forward_pre_hook(count, with_kwargs=True)  # a teacher copied from it counts too
     lines = []
