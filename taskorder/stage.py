@@ -20,9 +20,10 @@ from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 
 from .base.arguments import positive_number, whole_number
-from .data.batches import Inputs, Items, Pair, WithoutText, map_pair, rows_of
+from .data.batches import Inputs, Items, Pair, WithoutText, are_alike, joined, map_pair, rows_of
 from .data.examples import Examples
 from .data.isolation import isolated
+from .training.compiling import of_any_size
 from .training.fast_paths import is_customised
 from .training.learner import Learner, batches, step_count
 from .training.loop import Objective
@@ -249,7 +250,10 @@ class Replay:
         def with_replayed(inputs: Inputs, labels: Tensor) -> tuple:
             share = max(len(labels) // len(memory), 1)
             drawn = {task: stage.recall(task, kept, share) for task, kept in memory.items()}
-            return stage._mixed((inputs, labels), drawn)
+            heads, parts = stage._mixed((inputs, labels), drawn)
+            if stage.learner.compile and not (any(heads) or stage._examples.is_ragged) and are_alike(parts):
+                return [None], [of_any_size(joined(parts), stage.model)]  # so that all stages share a program
+            return heads, parts
 
         if memory:
             stage.fit(partial(mixed_loss, stage.learner, stage._state), prepare=with_replayed)

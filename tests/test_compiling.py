@@ -5,11 +5,14 @@ TASKORDER_COMPILE_ALL=1, as in `make gpu-check`, all of them build it.
 """
 
 import os
+import re
 import subprocess
 import sys
+import time
 import warnings
 from functools import partial
 from itertools import permutations
+from unittest.mock import Mock
 
 import pytest
 import tiny
@@ -112,6 +115,7 @@ def test_settings_agree_with_the_ordinary_loop(settings, graphs):
     [
         (to.EWC(10, 8), "shared", 2),
         (to.Replay(10), "per-task", 3),
+        (to.Replay(4), "shared", 2),
         (to.Distill(), "per-task", 2),
         (to.RegMean(), "shared", 1),
     ],
@@ -139,6 +143,55 @@ def test_texts_of_any_length_share_one_program(graphs):
     learner = tiny.learner_for("tokens", steps=30, batch_size=2, collate=padded, loss=nn.CrossEntropyLoss())
     both(learner, tasks)
     assert len(graphs) == 1 and 25 < graphs[0] < 43  # a batch with no targets takes the ordinary step
+
+
+class OverTime(nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer, self.head = layer, nn.Linear(4, 2)
+
+    def forward(self, series):
+        if isinstance(self.layer, nn.LSTM):
+            return self.head(self.layer(series)[0][:, -1])
+        return self.head(self.layer(series[:, None]).mean((2, 3)))
+
+
+def series_tasks(longest):
+    torch.manual_seed(0)
+    rows = [(torch.randn(int(length), 4), length % 2) for length in torch.randint(5, longest + 1, (40,))]
+    return [to.Task(name, rows, rows) for name in "abc"]
+
+
+def padded_series(items):
+    series, labels = zip(*items, strict=True)
+    return pad_sequence(series, True), torch.stack(labels)
+
+
+def test_an_lstm_is_built_and_agrees():
+    learner = to.Learner(OverTime(nn.LSTM(4, 4, batch_first=True)), steps=8, batch_size=4, lr=0.1)
+    both(learner, series_tasks(5), 1e-5)
+
+
+def test_a_convolution_takes_replay_and_refuses_lengths_that_vary():
+    learner = to.Learner(OverTime(nn.Conv2d(1, 4, 3)), steps=12, batch_size=4, lr=0.1, device=DEVICE)
+    both(learner.replace(method=to.Replay()), series_tasks(5), 1e-5)
+    with pytest.raises(ValueError, match=r"compile=True.*Pad or resize"):
+        to.train(learner.replace(compile=True, collate=padded_series), series_tasks(30))
+
+
+def test_a_resnet_keeps_its_shortcut(graphs, monkeypatch):
+    from torchvision.models.resnet import BasicBlock, ResNet
+
+    from taskorder.training import loop
+
+    torch.manual_seed(0)
+    examples = torch.randn(8, 3, 32, 32, dtype=torch.float64), torch.arange(8) % 2
+    learner = to.Learner(ResNet(BasicBlock, [1] * 4, 2).double(), steps=4, batch_size=8, compile=True)
+    tasks = [to.Task("a", examples, examples)]
+    expected = to.train(learner.replace(compile=False, fast=False, device="cpu"), tasks)
+    monkeypatch.setattr(loop, "copy_back", copy_back := Mock(wraps=loop.copy_back))
+    tiny.assert_same_weights(to.train(learner.replace(device="cpu"), tasks).model, expected.model, 1e-9)
+    assert graphs == [2] and copy_back.called
 
 
 class Stateful(nn.Linear):
@@ -281,6 +334,19 @@ def test_a_missing_compiler_is_named_while_the_bar_says_compiling(tmp_path):
     shown = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
     assert "no working C++ compiler" in shown.stderr.splitlines()[-1]
     assert "compiling the step" in shown.stderr
+
+
+def test_the_bar_says_when_a_later_stage_compiles(graphs, monkeypatch, capsys):
+    from torch._inductor import compile_fx
+
+    def slow(*given, quick=compile_fx.compile_fx, **options):
+        time.sleep(2 * len(graphs))
+        return quick(*given, **options)
+
+    monkeypatch.setattr(compile_fx, "compile_fx", slow)
+    monkeypatch.delenv("TQDM_DISABLE", raising=False)
+    to.train(tiny.learner_for(compile=True, steps=5, method=to.EWC()), tiny.tasks_for(), progress=True)
+    assert re.search(r"1/2 \[[^]]*compiling the step", capsys.readouterr().err)
 
 
 def test_only_a_long_study_mentions_the_setting_and_only_once(stop_after):

@@ -4,8 +4,9 @@
 
 # %% auto #0
 __all__ = ['Inputs', 'Pair', 'LABEL_KEYS', 'map_inputs', 'map_pair', 'input_tensors', 'input_shape', 'on_device', 'has_rows',
-           'rows_of', 'joined', 'as_tensor', 'as_inputs', 'class_indices', 'inputs_and_label', 'is_table', 'read_items',
-           'spread_rows', 'few_items', 'some_items', 'View', 'without_text', 'WithoutText', 'batch_of', 'Items']
+           'rows_of', 'are_alike', 'joined', 'as_tensor', 'as_inputs', 'class_indices', 'inputs_and_label', 'is_table',
+           'read_items', 'spread_rows', 'few_items', 'some_items', 'View', 'without_text', 'WithoutText', 'batch_of',
+           'Items']
 
 # %% ../../nbs/data/batches.ipynb #d9115012
 from collections.abc import Callable, Mapping, Sequence
@@ -69,6 +70,11 @@ def rows_of(pair: Pair, rows: Any) -> Pair:
         )
     rows = on_device(rows, pair[1].device) if isinstance(rows, Tensor) else rows
     return map_pair(lambda values: values[rows], pair)
+
+
+def are_alike(pairs: Sequence[Pair]) -> bool:
+    shapes = [(input_shape(inputs), targets.shape[1:]) for inputs, targets in pairs]
+    return shapes.count(shapes[0]) == len(shapes)
 
 
 def joined(pairs: Sequence[Pair]) -> Pair:

@@ -33,7 +33,16 @@ from .state import State
 # %% ../../nbs/training/fast_paths.ipynb #caa4435b
 _PLAN_SETTINGS = {"steps", "epochs", "batch_size", "lr", "reset_optimizer"}
 _OUTER_SETTINGS = {"metric", "method", "device", "threads", "head", "head_layer", "resize_heads", "key"}
-_AUTOGRAD_SETTINGS = {"optimizer", "loss", "precision", "problem", "schedule", "clip", "accumulate"}
+_AUTOGRAD_SETTINGS = {
+    "optimizer",
+    "loss",
+    "precision",
+    "problem",
+    "schedule",
+    "clip",
+    "accumulate",
+    "compile",
+}
 
 
 def is_customised(model: nn.Module) -> bool:

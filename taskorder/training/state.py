@@ -20,7 +20,7 @@ from torch.nn import functional as F
 from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
 
-from ..data.batches import Inputs, Pair, input_shape, input_tensors, joined, rows_of
+from ..data.batches import Inputs, Pair, are_alike, input_tensors, joined, rows_of
 from ..data.classes import Outputs, shown_names
 from . import modules
 from .language import IGNORED, Tokens
@@ -314,8 +314,7 @@ def mixed_loss(learner: Learner, state: State, heads: list[Head | None], parts: 
     "The mean loss over these `parts`, each through its head."
     criterion = state.criterion
     run = partial(joined_loss, learner, state)
-    shapes = [(input_shape(inputs), targets.shape[1:]) for inputs, targets in parts]
-    if shapes.count(shapes[0]) == len(shapes) and not learner.resize_heads and learner.accumulate == 1:
+    if are_alike(parts) and not learner.resize_heads and learner.accumulate == 1:
         return run(heads, [len(targets) for _, targets in parts], *joined(parts))
     headed = list(zip(heads, parts, strict=True))
     if criterion.asks_model:  # which gives a loss for each pass, and no outputs to put together
