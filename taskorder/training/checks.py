@@ -27,10 +27,10 @@ from ..base.arguments import listing
 from ..data.batches import Pair, has_rows, input_shape, input_tensors, map_pair, rows_of
 from ..data.examples import Examples
 from ..data.isolation import isolated
-from ..stage import Misfit
+from ..stage import EWC, Misfit, gradients_at_once
 from .fast_paths import can_fuse, has_twin, may_train_twin
 from .language import IGNORED, Language, Tokens, are_own_tokens, token_ids
-from .leaks import mentions
+from .leaks import mentions, reached
 from .learner import Learner
 from .modules import NormLayer, copy_module, frozen_statistics
 from .placement import TaskData, first_and_last, tried
@@ -376,6 +376,15 @@ def _attends(data: TaskData, state: State) -> bool:
         state.criterion.outputs(model, *batch)
     return watch.is_used
 
+
+def _batches_fisher(learner: Learner, data: TaskData, state: State) -> bool:
+    parts = reached(learner.method)
+    counts = [part.examples for part in parts if isinstance(part, EWC)]
+    if mentions(learner.method, "EWC") or any(part is EWC for part in parts):
+        counts.append(max(data.sizes("train").values()))
+    splits = (data.examples(task, "train", state.model) for task in data.names)
+    return bool(counts) and any(gradients_at_once(learner, state, split, max(counts)) for split in splits)
+
 # %% ../../nbs/training/checks.ipynb #ca786895
 def traits(learner: Learner, data: TaskData, state: State, is_strict: bool) -> Iterator[str]:
     "The traits of a run from `state`. `is_strict` says whether torch refuses kernels that don't repeat."
@@ -397,5 +406,7 @@ def traits(learner: Learner, data: TaskData, state: State, is_strict: bool) -> I
             may_train_twin(learner) and has_twin(learner, state.model, first)
         ):
             yield "evaluating after its steps"
+    if learner.method and _batches_fisher(learner, data, state):
+        yield "many gradients at once"
     if data.device.type == "cuda" and not is_strict and _attends(data, state):
         yield "plain attention"

@@ -19,6 +19,7 @@ from platform import python_version
 import later_work
 import numpy as np
 import pytest
+import rounded_work
 import stored_work
 import torch
 
@@ -46,7 +47,7 @@ def right_numbers(folder):
 @pytest.fixture(scope="module")
 def written_now(tmp_path_factory):
     @cache
-    def by(release):
+    def by(release, work=None):
         command = ["git", "archive", release, "taskorder"]
         archive = subprocess.run(command, cwd=HERE.parents[1], capture_output=True)
         if archive.returncode:
@@ -56,7 +57,9 @@ def written_now(tmp_path_factory):
             files.extractall(code, filter="data")
         (code / "sitecustomize.py").write_text(WITHOUT_THE_CHECKOUT)
         environment = os.environ | {"PYTHONPATH": str(code)}
-        subprocess.run([sys.executable, WORK[release].__file__, folder], env=environment, check=True)
+        subprocess.run(
+            [sys.executable, (work or WORK[release]).__file__, folder], env=environment, check=True
+        )
         return folder
 
     return by
@@ -143,6 +146,15 @@ def test_an_unfinished_run_resumes_at_its_last_task(name, released, trained):
 @pytest.mark.parametrize("release", WORK)
 def test_training_again_gives_the_releases_numbers(release, written_now):
     assert WORK[release].numbers(None) == right_numbers(written_now(release))
+
+
+def test_a_run_keeps_its_key_only_if_it_keeps_its_bits(written_now, trained):
+    store = written_now("687c094", rounded_work)
+    for learner in rounded_work.KEPT + rounded_work.CHANGED:
+        trained.clear()
+        served = rounded_work.scores(learner, store)
+        assert bool(trained) == (learner in rounded_work.CHANGED), learner
+        np.testing.assert_array_equal(served, rounded_work.scores(learner, None))
 
 
 @pytest.mark.parametrize("release", WORK)
