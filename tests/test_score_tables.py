@@ -297,6 +297,13 @@ def test_losses_are_never_taken_for_accuracies(unit, table, file, metrics):
     assert (result["forgetting"], result["average_loss"]) == approx((0.3 * unit, 0.3 * unit))
 
 
+@pytest.mark.parametrize("file", [{"name": "psnr.csv"}, {"title": "Mean episode reward\n"}])
+def test_another_score_that_rises_is_not_taken_for_percentages(file, metrics):
+    assert "--metric" in metrics(40 * AFTER, **file)
+    result = metrics(40 * AFTER, "--metric", "gain", "--better", "higher", **file)
+    assert (result["forgetting"], result["average_gain"]) == approx((12, 28))
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("title", ["", "Results of May\n"])
 def test_a_long_file_gives_each_run_its_own_metrics(encoding, title, tmp_path):
