@@ -134,13 +134,13 @@ def test_a_lone_task_too_small_to_hold_examples_out_is_trained_as_it_is():
     assert best.cost == 1 and best.model[2].weight.equal(train(WIDE, tiny).model[2].weight)
 
 
-@pytest.mark.parametrize(("shift", "is_lost"), [(0.1, False), (10, True)])
-def test_an_error_that_stays_small_is_not_called_lost(shift, is_lost):
+@pytest.mark.parametrize(("shift", "is_stated"), [(0.1, False), (10, True)])
+def test_an_error_that_stays_small_is_not_mentioned(shift, is_stated):
     x = torch.randn(50, 4, generator=torch.Generator().manual_seed(0))
     pairs = [(x, 3 * x.sum(1) + offset) for offset in (0, shift)]
     tasks = [to.Task(str(i), pair, pair) for i, pair in enumerate(pairs)]
     best = search(to.Learner(nn.Linear(4, 1), steps=60, lr=0.1, problem="regression"), tasks, budget=1)
-    assert best.final["0"] == pytest.approx(shift, rel=0.05) and ("largely lost" in best.note) == is_lost
+    assert best.final["0"] == pytest.approx(shift, rel=0.05) and ("rmse went from" in best.note) == is_stated
     first = train(best.learner, tasks[:1])
     note = search(best.learner, tasks[1:], start=first, watch=tasks[:1], budget=1).note
     assert "lost" not in note and f"rmse went from {first.average:.3g} to {shift:.3g}." in note
@@ -160,3 +160,17 @@ def test_a_model_with_its_own_training_step_races_only_methods_that_take_no_step
 
     best = search(WIDE.replace(model=Own(*net(8)), method=own_steps, steps=20), TASKS, budget=9)
     assert set(best.methods["method"]) == {"own_steps", "AnalyticHead()"} and "failed" not in best.note
+
+
+@pytest.mark.parametrize("has_start", [True, False])
+def test_a_tiny_error_of_a_model_that_was_good_already_is_not_called_lost(has_start):
+    x = torch.randn(50, 4, generator=torch.Generator().manual_seed(0))
+    pairs = [(x, 3 * x.sum(1) + offset) for offset in (0, 0.001, -0.01)]
+    first, *tasks = (to.Task(str(i), pair, pair) for i, pair in enumerate(pairs))
+    learner = to.Learner(nn.Linear(4, 1), steps=60, lr=0.1, problem="regression")
+    run = train(learner, [first])
+    if has_start:
+        note = search(learner, tasks, start=run, budget=1).note
+    else:
+        note = search(learner.replace(model=run.model), [first, tasks[1]], first="0", budget=1).note
+    assert "lost" not in note and "rmse went from" in note

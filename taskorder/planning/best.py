@@ -153,13 +153,14 @@ def _about_losses(run: Run, final: pd.Series, earlier: Iterable[str]) -> Iterato
     end = final[list(peaks)].mean()
     gain = np.nan if started else sign * (peak - run.initial_accuracy[list(peaks)].mean())
     stake = abs(peak) if sign > 0 else np.fmax(abs(peak), gain)  # a tiny error may double and stay tiny
-    if sign * (peak - end) > max(0.05 * abs(peak), np.fmin(gain / 2, stake / 4)):
+    fall = sign * (peak - end)
+    if fall > max(0.05 * abs(peak), np.fmin(gain / 2, stake / 4)):
         change = f"{run.metric} went from {peak:.3g} to {end:.3g}"
         remedies = "other methods, a larger budget, or keeping more examples (keep_examples=)"
-        if started and sign < 0:
-            yield f"The earlier tasks' {change}. If that is too much, try {remedies}."
-        else:
+        if sign > 0 and fall > stake / 4:
             yield f"The earlier tasks were largely lost: their {change}. Try {remedies}."
+        else:
+            yield f"The earlier tasks' {change}. If that is too much, try {remedies}."
 
 # %% ../../nbs/planning/best.ipynb #e6411dd9
 def _candidate_table(space: Space, candidates: Iterable[tuple[Candidate, str]], key: str) -> pd.DataFrame:
