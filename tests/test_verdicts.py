@@ -201,11 +201,15 @@ def test_nothing_is_tested_without_seed_noise(jitter):
 @pytest.mark.parametrize("decimals", [4, 12])
 @pytest.mark.parametrize("seeds", [[], ["seed"]])
 @pytest.mark.parametrize("copied", [[18, 18], [18, 9], [12]])
-def test_copies_of_a_run_count_once(copied, seeds, decimals, tmp_path):
+def test_copies_of_a_run_count_once_if_seeds_show_them(copied, seeds, decimals, tmp_path):
     runs = table(step=0).round(decimals)[["order", *seeds, "forgetting"]]
     for count in [18, *copied]:
         runs[:count].to_csv(tmp_path / "runs.csv", mode="a", index=False)
-    assert to.audit_runs(tmp_path / "runs.csv").verdict == to.audit_runs(runs).verdict
+    if seeds:
+        assert to.audit_runs(tmp_path / "runs.csv").verdict == to.audit_runs(runs).verdict
+    else:
+        with pytest.raises(ValueError, match=rf"{sum(copied)} row.* a → b → c → d with forgetting 0.201"):
+            to.audit_runs(tmp_path / "runs.csv")
 
 
 @pytest.mark.parametrize("n_examples", [50, 300])
@@ -289,16 +293,46 @@ def test_a_missing_column_is_asked_for_by_the_names_that_the_user_wrote():
         to.audit_runs(table().rename(columns={"order": "Task Order"}), columns={"seed": "trial"})
 
 
-@pytest.mark.parametrize("twin", ["PLAIN", "plain.", "ｐｌａｉｎ"])
-def test_two_spellings_of_a_name_are_kept_apart_with_a_warning(twin):
-    with pytest.warns(match=f"'plain' and '{twin}' count as two learners"):
-        assert len(ranked(plain=table(), **{twin: table()}).audits) == 2
+@pytest.mark.parametrize("spelt", [str.upper, "{}.".format, lambda name: name.replace("a", "ａ")])
+@pytest.mark.parametrize("column", ["learner", "order", "seed"])
+def test_two_spellings_of_a_name_are_refused_with_both_remedies(column, spelt):
+    runs = table().assign(learner="plain", seed=lambda runs: "a" + runs.seed.astype(str))
+    name = runs[column][0]
+    typed = runs.assign(**{column: [spelt(name), *runs[column][1:]]})
+    with pytest.raises(ValueError, match=f"'{spelt(name)}' and '{name}' could be one {column} or two"):
+        to.audit_runs(typed)
+    assert to.audit_runs(typed.replace(spelt(name), name)).verdict == to.audit_runs(runs).verdict
+    assert to.audit_runs(typed.replace(spelt(name), "other")).runs[column].nunique() > runs[column].nunique()
 
 
-def test_dropping_copies_without_seeds_warns():
+def test_two_spellings_in_one_order_are_two_tasks():
+    report = to.audit_runs(table().assign(order=table().order.str.replace("b", "A")))
+    assert set(report.best) == set("aAcd") and report.p_value == approx(to.audit_runs(table()).p_value)
+
+
+def test_a_task_that_is_scored_under_another_spelling_is_refused():
+    cells = [(1, "news", 0.9), (2, "News", 0.5), (2, "ads", 0.9)]
+    runs = pd.DataFrame(cells, columns=["stage", "task", "accuracy"]).assign(order=[("news", "ads")] * 3)
+    with pytest.raises(ValueError, match="'news' and 'News' could be one task"):
+        to.audit_runs(runs)
+
+
+@pytest.mark.parametrize("decimals", [2, 12])
+def test_equal_rows_without_seeds_are_refused_with_both_remedies(decimals):
+    runs = table(step=0).drop(columns="seed").round(decimals)
+    twice = pd.concat([runs, runs], ignore_index=True)
+    with pytest.raises(ValueError, match=r"drop them.*column 'seed'"):
+        to.audit_runs(twice)
+    assert len(to.audit_runs(twice[:18]).runs) == 18
+    separate = to.audit_runs(twice.assign(seed=twice.index))
+    one_way = anova_lm(ols("forgetting ~ order", twice).fit())
+    assert len(separate.runs) == 36 and separate.p_value == approx(one_way["PR(>F)"].iloc[0], abs=0.1)
+
+
+def test_a_learner_without_noise_needs_no_seeds():
     runs = table().drop(columns="seed")
-    with pytest.warns(match=r"18 row.* count once"):
-        assert len(to.audit_runs(pd.concat([runs, runs])).runs) == 18
+    ranking = ranked(plain=runs, solved=runs.assign(forgetting=0.0))
+    assert list(ranking.summary.index) == ["solved", "plain"] and len(ranking.runs) == 36
 
 
 def test_a_table_is_audited_without_torch(tmp_path):

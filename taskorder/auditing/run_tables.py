@@ -7,10 +7,12 @@ __all__ = ['tested_scale', 'with_failures', 'audit_runs']
 
 # %% ../../nbs/auditing/run_tables.ipynb #a0027169
 import os
+import re
 import unicodedata
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,7 @@ from ..base.arguments import listing, one_of
 from ..base.display import Order, Scale, arrows, order_reader
 from ..base.table_files import is_text, per_value
 from taskorder.base.tables import (
+    MIXED_STUDIES,
     averaged_names,
     column_scale,
     runs_scale,
@@ -74,15 +77,31 @@ def _reader(cells: pd.Series) -> Callable[[Any], Order]:
     shorter = cells[lengths < lengths.max()]
     return read if is_split and all(set(read(cell)) <= tasks for cell in shorter) else order_reader(cells)
 
-
-def _warn_of_twins(names: Iterable[str], kind: str) -> None:
-    "Names that differ only in case, letter width or a full stop are more often slips of typing than two things."
-    spellings: dict[str, str] = {}
+# %% ../../nbs/auditing/run_tables.ipynb #0022631e
+def _check_spellings(names: Iterable[str], kind: str, orders: Iterable[Order] = ()) -> None:
+    spellings = defaultdict(list)
     for name in dict.fromkeys(names):
-        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(". ")
-        if (twin := spellings.setdefault(plain, name)) != name:
-            fix = "If they are one, spell them alike."
-            warnings.warn(f"{twin!r} and {name!r} count as two {kind}. {fix}", stacklevel=3)
+        plain = re.sub(r"\.(?!\w)", "", unicodedata.normalize("NFKC", name).casefold())
+        spellings[" ".join(plain.split())].append(name)
+    for first, second in (pair for alike in spellings.values() for pair in combinations(alike, 2)):
+        if not any(first in order and second in order for order in orders):
+            fix = "If they are one, spell them alike. If not, give one of them another name."
+            raise ValueError(f"{first!r} and {second!r} could be one {kind} or two. {fix}")
+
+
+def _check_names(table: pd.DataFrame, orders: list[Order]) -> None:
+    "Refuse a name that may stand for the same thing as another, or for several things."
+    written = {name: [*map(str, table[name].unique())] for name in ("learner", "seed") if name in table}
+    for kind, names in written.items():
+        _check_spellings(names, kind)
+    scored = map(str, table["task"].unique()) if {"stage", "task"} <= set(table) else []
+    tasks = [*(task for order in orders for task in order), *scored]
+    _check_spellings(tasks, "task" if max(map(len, orders)) > 1 else "order", orders)
+    if mixed := [name for name in written.get("learner", []) if name.endswith(MIXED_STUDIES)]:
+        raise ValueError(
+            f"The store doesn't say which study each run of {mixed[0]!r} belongs to. Leave those rows out, or "
+            "repeat one study's call of train_orders or audit with that store, which finds its own runs."
+        )
 
 # %% ../../nbs/auditing/run_tables.ipynb #1fea5622
 def tested_scale(runs: pd.DataFrame, metric: str | None, higher_is_better: bool | None) -> Scale | None:
@@ -192,22 +211,35 @@ def _chance_of_a_tie(values: pd.Series, orders: pd.Series) -> float:
     return steps[fits].max(initial=0) / deviation / 2
 
 
-def _without_copies(runs: pd.DataFrame, names: list[str]) -> pd.DataFrame:
-    "One learner's runs, which have no seeds, less those that are copies in their order and these scores."
+def _may_have_copies(rows: pd.DataFrame, scores: list[str]) -> bool:
+    "Whether these rows, of numbered orders and their scores, tie too often."
+    is_tie = rows.duplicated()
+    if not is_tie.any() or rows["order"][~is_tie].is_unique:
+        return False
+    if np.gcd.reduce(rows.value_counts(dropna=False).to_numpy()) > 1:
+        return True
+    known = rows[np.isfinite(rows).all(axis=1)]
+    distinct = known.drop_duplicates()
+    counts = known["order"].value_counts()
+    chance = min(_chance_of_a_tie(distinct[name], distinct["order"]) for name in scores)
+    # A score that several orders reach, such as 0, says nothing about copies.
+    n_ties = (known.duplicated() & (known.groupby(scores)["order"].transform("nunique") == 1)).sum()
+    return bool(n_ties and pdtrc(n_ties - 1, chance * (counts * (counts - 1) / 2).sum()) < 0.001)
+
+
+def _check_copies(runs: pd.DataFrame, names: list[str], whose: str) -> None:
+    "Refuse one learner's runs, which have no seeds, if some may be copies."
     scores = [name for name in names if runs[name].notna().any()]
     rows = runs[scores].assign(order=pd.factorize(runs["order"])[0])
-    groups = rows.groupby(list(rows), dropna=False)["order"]
-    sizes = groups.transform("size")
-    rows = rows[groups.cumcount() < sizes // np.gcd.reduce(sizes.to_numpy())]
-    known = rows[np.isfinite(rows).all(axis=1)]
-    if scores and (is_tie := known.duplicated()).any():
-        distinct, counts = known[~is_tie], known["order"].value_counts()
-        chance = min(_chance_of_a_tie(distinct[name], distinct["order"]) for name in scores)
-        # A score that several orders reach, such as 0, says nothing about copies.
-        n_ties = (is_tie & (known.groupby(scores)["order"].transform("nunique") == 1)).sum()
-        if n_ties and pdtrc(n_ties - 1, chance * (counts * (counts - 1) / 2).sum()) < 0.001:
-            rows = rows.drop(known.index[is_tie])
-    return runs.loc[rows.index].reset_index(drop=True)
+    if _may_have_copies(rows, scores):
+        repeats = runs[rows.duplicated()]
+        pairs = zip(repeats["order"][:3], repeats[scores[0]], strict=False)
+        examples = "; ".join(f"{arrows(order)} with {scores[0]} {score:.6g}" for order, score in pairs)
+        raise ValueError(
+            f"{len(repeats)} row(s){whose} repeat an earlier row's order and scores, too many for chance, such as "
+            f"{examples}. If they are copies, drop them. If they are separate runs, add a column 'seed', with each "
+            "run's seed or the number of its row."
+        )
 
 # %% ../../nbs/auditing/run_tables.ipynb #a71a6f25
 def _check_units(runs: pd.DataFrame) -> None:
@@ -248,10 +280,7 @@ def _report(runs: pd.DataFrame, own: Order | None, tested: Scale | None) -> Audi
         group = rows.reset_index(drop=True)
         whose = f" of {learner!r}" if learner else ""
         if "seed" not in group and not has_means(group, name):
-            group = _without_copies(group, scores)
-        if len(group) < len(rows):
-            copies = f"{len(rows) - len(group)} row(s){whose} repeat another row's order and scores"
-            warnings.warn(f"{copies}, and count once. If they are separate runs, give seeds.", stacklevel=3)
+            _check_copies(group, scores, whose)
         if (is_short := group["order"].isin(unfinished)).any():
             group = _with_unfinished(group, is_short, scores)
         if own is not None and own not in set(group["order"]):
@@ -309,8 +338,7 @@ def audit_runs(
     distinct = table["order"][~written.duplicated()].astype(object)
     read = _reader(distinct)
     table, saved = _saved_choices(table.assign(order=per_value(table["order"], read)))
-    _warn_of_twins((task for each in table["order"][distinct.index] for task in each), "names in the orders")
-    _warn_of_twins(per_value(table["learner"]) if "learner" in table else [], "learners")
+    _check_names(table, list(table["order"][distinct.index]))
     mapped = {theirs: ours for ours, theirs in columns.items() if isinstance(theirs, str)}
     metric = mapped.get(metric or "", metric)
     watching = watching_of(watch)

@@ -28,6 +28,7 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from ..base.display import Scale
+from ..base.tables import MIXED_STUDIES
 from ..base.watching import Watching, with_watched
 from ..metrics import table_of_runs
 from .fingerprint import Unreadable, fingerprint
@@ -198,9 +199,10 @@ def read_store(folder: str | os.PathLike) -> pd.DataFrame:
     )
     records = records.assign(order=records["order"].map(tuple), learner=_labels(records) if found else [])
     records = records.sort_values(["learner", "order", "seed", "key"], ignore_index=True)
-    if records.duplicated(["learner", "order", "seed"]).any():
+    if mixed := set(records["learner"][records.duplicated(["learner", "order", "seed"])]):
+        records["learner"] = records["learner"].replace({label: label + MIXED_STUDIES for label in mixed})
         warnings.warn(
-            "Some studies can't be told apart, and share a label. Don't audit them as one.", stacklevel=2
+            "Some studies can't be told apart, and share a label that audit_runs refuses.", stacklevel=2
         )
     return _runs(records)
 
