@@ -239,7 +239,7 @@ def test_a_swept_column_of_any_name_tells_learners_apart():
 
 @pytest.mark.parametrize("unit", [1, 100])
 def test_percentages_give_fractions_and_other_scores_keep_their_units(unit, metrics):
-    result = metrics((unit * AFTER.replace(0.25, 0.004)).assign(mmlu=0.4))
+    result = metrics((unit * AFTER.replace(0.25, 0.004)).assign(mmlu=0.4), name="acc.csv")
     assert (result["forgetting"], result["average_accuracy"]) == approx((0.3, 0.7))
     assert result["watched"]["ads"] == {"mmlu": 0.4}
 
@@ -270,7 +270,7 @@ SEEN = pd.DataFrame(np.where(np.tri(3), 100 * CELLS, np.nan), ORDER, ORDER)
         (SEEN.rename_axis("Accuracy (%)"), [], {}),
         (SEEN.add_suffix("_acc"), [], {}),
         (SEEN.map("{:.0f}%".format, na_action="ignore"), [], {}),
-        (100 * AFTER, [], {"name": "focal_loss.csv"}),
+        (100 * AFTER, [], {"name": "focal_loss_acc.csv"}),
     ],
     ids=["flag", "file name", "title", "corner", "headings", "signs", "training raises each score"],
 )
@@ -287,9 +287,10 @@ def test_percentages_are_read_where_they_are_known_to_be_accuracies(table, flags
         (100, (100 - SEEN).fillna(0), {}),
         (100, (100 - SEEN).assign(mmlu_acc=40), {}),
         (100, 100 - SEEN, {"name": "accuracy.csv", "title": "Error (%)\n"}),
-        (1, 1 - AFTER, {"name": "val_loss.csv"}),
+        (1, 1 - SEEN / 100, {"name": "val_loss.csv"}),
+        (1, 1 - AFTER, {}),
     ],
-    ids=["full", "triangle", "zeros", "a watched accuracy", "two names", "small"],
+    ids=["full", "triangle", "zeros", "a watched accuracy", "two names", "small", "small and unnamed"],
 )
 def test_losses_are_never_taken_for_accuracies(unit, table, file, metrics):
     assert "--metric loss" in metrics(table, **file)
@@ -297,7 +298,7 @@ def test_losses_are_never_taken_for_accuracies(unit, table, file, metrics):
     assert (result["forgetting"], result["average_loss"]) == approx((0.3 * unit, 0.3 * unit))
 
 
-@pytest.mark.parametrize("file", [{"name": "psnr.csv"}, {"title": "Mean episode reward\n"}])
+@pytest.mark.parametrize("file", [{}, {"name": "psnr.csv"}, {"title": "Mean episode reward\n"}])
 def test_another_score_that_rises_is_not_taken_for_percentages(file, metrics):
     assert "--metric" in metrics(40 * AFTER, **file)
     result = metrics(40 * AFTER, "--metric", "gain", "--better", "higher", **file)

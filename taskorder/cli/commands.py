@@ -64,20 +64,6 @@ def run_path(options: Namespace) -> Output:
 # %% ../../nbs/cli/commands.ipynb #a630c4bf
 _ACCURACIES = {"acc", "accs", "accuracy", "accuracies"}
 _LOSSES = {"loss", "losses", "nll", "perplexity", "ppl", "error", "errors", "rmse", "mse", "mae", "wer"}
-_OTHER_SCORES = {
-    "reward",
-    "rewards",
-    "return",
-    "returns",
-    "psnr",
-    "snr",
-    "sdr",
-    "bleu",
-    "chrf",
-    "rouge",
-    "rougel",
-    "cider",
-}
 
 
 def _words(text: object) -> set[str]:
@@ -87,15 +73,19 @@ def _words(text: object) -> set[str]:
 def _check_accuracies(trained: Any, as_read: Any, file: str) -> None:
     "Refuse a table that may hold another score."
     cells = trained.to_numpy()
-    before = cells.diagonal(1)  # where a 0 may be padding
-    rises = before.size and ((before > 0) & (before < cells.diagonal()[1:])).all()
+    before, after = cells.diagonal(1), cells.diagonal()[1:]  # each task's own stage
+    rises = before.size and ((before > 0) & (before < after)).all()  # a 0 may be padding
     said = _words(f"{Path(file).stem} {as_read.attrs['title']} {as_read.index.name}")
     said |= set.intersection(*map(_words, as_read.columns[: len(trained)]))
     fix = "Say what it holds, with --metric accuracy or such as --metric loss."
     if not rises and (losses := said & _LOSSES):
         raise ValueError(f"{file} mentions {min(losses)!r}, so it may not hold accuracies. {fix}")
-    if (cells > 1).any() and not said & _ACCURACIES and (not rises or said & _OTHER_SCORES):
+    if said & _ACCURACIES:
+        return
+    if (cells > 1).any():
         raise ValueError(f"{file} has values above 1, which could be percentages or another score. {fix}")
+    if before.size and (before > after).all():
+        raise ValueError(f"In {file}, each task's score falls when it is trained, as a loss does. {fix}")
 
 # %% ../../nbs/cli/commands.ipynb #79a5464a
 _LEAST_PERCENT = 10  # for the best accuracy of a table
