@@ -165,7 +165,8 @@ def stages_of(values: Any, order: Order, sign: int = 1) -> list[dict[str, float]
     "The stages in a table of scores: a DataFrame, an array, or a list of rows or of dictionaries."
     table, initial = laid_out(values, order, sign)
     rows = [] if initial is None else [initial.tolist()]
-    return [dict(zip(map(str, table.columns), row, strict=True)) for row in rows + table.to_numpy().tolist()]
+    tasks = [*map(str, table.columns.tolist())]
+    return [dict(zip(tasks, row, strict=True)) for row in rows + table.to_numpy().tolist()]
 
 # %% ../nbs/paper/31_metrics.ipynb #5c9f7993
 def _gap(order: Order, absent: np.ndarray) -> str:

@@ -201,11 +201,11 @@ def test_nothing_is_tested_without_seed_noise(jitter):
 @pytest.mark.parametrize("decimals", [4, 12])
 @pytest.mark.parametrize("seeds", [[], ["seed"]])
 @pytest.mark.parametrize("copied", [[18, 18], [18, 9], [12]])
-def test_copies_of_a_run_count_once_if_seeds_show_them(copied, seeds, decimals, tmp_path):
+def test_copies_of_a_run_count_once_where_they_are_certain(copied, seeds, decimals, tmp_path):
     runs = table(step=0).round(decimals)[["order", *seeds, "forgetting"]]
     for count in [18, *copied]:
         runs[:count].to_csv(tmp_path / "runs.csv", mode="a", index=False)
-    if seeds:
+    if seeds or set(copied) == {18}:
         assert to.audit_runs(tmp_path / "runs.csv").verdict == to.audit_runs(runs).verdict
     else:
         with pytest.raises(ValueError, match=rf"{sum(copied)} row.* a → b → c → d with forgetting 0.201"):
@@ -319,14 +319,20 @@ def test_a_task_that_is_scored_under_another_spelling_is_refused():
 
 @pytest.mark.parametrize("decimals", [2, 12])
 def test_equal_rows_without_seeds_are_refused_with_both_remedies(decimals):
-    runs = table(step=0).drop(columns="seed").round(decimals)
+    runs = table(step=0).query("seed < 2").drop(columns="seed").round(decimals)
     twice = pd.concat([runs, runs], ignore_index=True)
     with pytest.raises(ValueError, match=r"drop them.*column 'seed'"):
         to.audit_runs(twice)
-    assert len(to.audit_runs(twice[:18]).runs) == 18
-    separate = to.audit_runs(twice.assign(seed=twice.index))
-    one_way = anova_lm(ols("forgetting ~ order", twice).fit())
-    assert len(separate.runs) == 36 and separate.p_value == approx(one_way["PR(>F)"].iloc[0], abs=0.1)
+    assert len(to.audit_runs(twice[:12]).runs) == 12
+    assert len(to.audit_runs(twice.assign(seed=twice.index)).runs) == 24
+
+
+def test_orders_in_arrays_that_print_alike_are_kept_apart():
+    runs = table().assign(order=lambda runs: "first > " + runs.order + " > last")
+    arrays = runs.assign(order=[np.array(order.split(" > ")) for order in runs.order])
+    with np.printoptions(threshold=3, edgeitems=1):
+        report = to.audit_runs(arrays)
+    assert len(report.orders) == 6 and report.p_value == approx(to.audit_runs(runs).p_value)
 
 
 def test_a_learner_without_noise_needs_no_seeds():

@@ -80,23 +80,31 @@ def read_table(path: str | os.PathLike, columns: Columns) -> pd.DataFrame:
     return table
 
 # %% ../../nbs/auditing/layouts.ipynb #37152ea3
+def _distinct_texts(cells: pd.Series) -> tuple[pd.Series, np.ndarray]:
+    "A column's distinct texts, each under the number of its first row, and each cell's place among them."
+    written = cells if is_text(cells) else per_value(cells).mask(cells.isna())
+    places, texts = pd.factorize(written, use_na_sentinel=False)
+    return pd.Series(texts, pd.Series(places).drop_duplicates().index + 1, object), places
+
+
 def numbers(table: pd.DataFrame, names: Sequence[Any]) -> pd.DataFrame:
     "These columns as floats. Text is read as in a file, so that 85% is 0.85."
     texts = [name for name in names if table[name].dtype.kind not in "fiub"]
     if not texts:
         return table[list(names)].astype(float)
-    cells = table[texts].apply(lambda cells: per_value(cells).where(cells.notna(), ""))
-    parsed = parse_numbers(cells.set_axis(range(1, len(table) + 1)), table.attrs.get("delimiter", ","))
-    return table[list(names)].assign(**{name: parsed[name].to_numpy() for name in texts}).astype(float)
+    columns = {name: _distinct_texts(table[name]) for name in texts}
+    cells = pd.DataFrame({name: distinct for name, (distinct, _) in columns.items()})
+    parsed = parse_numbers(cells.where(cells.notna(), ""), table.attrs.get("delimiter", ","))
+    read = {name: parsed[name].loc[each.index].to_numpy()[places] for name, (each, places) in columns.items()}
+    return table[list(names)].assign(**read).astype(float)
 
 
 def is_numeric(table: pd.DataFrame, name: Any) -> bool:
     "Whether a column holds numbers. One that could be read two ways counts, so that its error is shown later."
     if pd.api.types.infer_dtype(table[name]) in ("mixed", "boolean"):
         return False
-    distinct = table[[name]].drop_duplicates() if is_text(table[name]) else table
     try:
-        return bool(numbers(distinct, [name]).notna().any(axis=None))
+        return bool(numbers(table, [name]).notna().any(axis=None))
     except ValueError as error:
         return "isn't a number" not in str(error)
 
@@ -224,22 +232,22 @@ def _check_distinct(table: pd.DataFrame, within: Sequence[str] = ()) -> None:
 # %% ../../nbs/auditing/layouts.ipynb #39dfd867
 def _from_long(table: pd.DataFrame, scale: Scale, watched: Order = ()) -> pd.DataFrame:
     labels = {name: per_value(table[name]) for name in ("stage", "task") if not is_text(table[name])}
-    orders = pd.Categorical.from_codes(*pd.factorize(table["order"]))  # as tuples are slow to hash
-    table = table.assign(**numbers(table, [scale.name]), **labels, order=orders)
+    table = table.assign(**numbers(table, [scale.name]), **labels)
     _check_distinct(table, ["stage", "task"])
-    stages, tasks = (per_value(table[name]).to_numpy() for name in ("stage", "task"))
     keys = table.filter(["learner", "order", "seed"])
     run_numbers = keys.groupby(list(keys), sort=False, observed=True).ngroup().to_numpy()
-    groups = np.split(run_numbers.argsort(kind="stable"), np.bincount(run_numbers).cumsum()[:-1])
-    runs: Any = keys.iloc[[rows[0] for rows in groups]].to_dict("records")
+    by_run = run_numbers.argsort(kind="stable")
+    bounds = [0, *np.bincount(run_numbers).cumsum().tolist()]
+    runs: Any = keys.iloc[by_run[bounds[:-1]]].to_dict("records")
+    stages, tasks = (tuple(per_value(table[name]).to_numpy()[by_run].tolist()) for name in ("stage", "task"))
     of_stages, of_tasks = (pd.Series(map(label_number, set(each)), dtype=float) for each in (stages, tasks))
     has_untrained = of_stages.max() == max(len(run["order"]) for run in runs)  # as stage 0, if that is there
     firsts = int(of_stages.min() > 0 or has_untrained), int(of_tasks.min() > 0)
-    values = table[scale.name].to_numpy()
+    values = table[scale.name].to_numpy()[by_run]
     by_shape = defaultdict(list)
-    for run, rows in zip(runs, groups, strict=True):
+    for run, rows in zip(runs, map(slice, bounds, bounds[1:]), strict=True):
         order = run["order"]
-        row, column, further = cell_places(tuple(stages[rows]), tuple(tasks[rows]), order, *firsts, watched)
+        row, column, further = cell_places(stages[rows], tasks[rows], order, *firsts, watched)
         scores = np.full((len(order) + 1, len(order) + len(further) + 1), np.nan)
         scores[row, column] = values[rows]
         by_shape[len(order), further].append((run, scores[:, :-1]))
@@ -364,9 +372,12 @@ def _as_means(table: pd.DataFrame, metric: str | None, count: int | None, ddof: 
 # %% ../../nbs/auditing/layouts.ipynb #b109f4ce
 def is_unfinished(orders: pd.Series) -> pd.Series:
     "Which orders lack some of the tasks or classes, where another order has them all."
-    sets = [set("+".join(order).split("+")) for order in orders]
-    is_short = pd.Series([*map(len, sets)], orders.index) < len(set().union(*sets))
-    return is_short & (orders.map(len) < max(map(len, orders))) & (not is_short.all())
+    sets = {order: set("+".join(order).split("+")) for order in set(orders)}
+    n_parts = len(set().union(*sets.values()))
+    n_tasks = max(map(len, sets))
+    lacking = {order for order, parts in sets.items() if len(parts) < n_parts}
+    short = {order for order in lacking if len(order) < n_tasks and len(lacking) < len(sets)}
+    return pd.Series([order in short for order in orders], orders.index)
 
 
 def only_score(table: pd.DataFrame) -> str:
@@ -402,7 +413,8 @@ def one_row_a_run(
         named = (score_asked(metric) or "").removeprefix("average_")
         score = column_of(table, named, "metric=") if named else only_score(table)
         return _from_long(table, scale_named(score, higher_is_better), watched), score if named else metric
-    table = table.astype({name: object for name in table.select_dtypes("category") if is_text(table[name])})
+    texts = [name for name in table.select_dtypes("category") if is_text(table[name])]
+    table = table.astype(dict.fromkeys([*texts, "order"], object))
     table, metric = _as_means(table, metric, count, ddof)
     _check_distinct(table[~is_unfinished(table["order"])])
     table = table.assign(

@@ -38,7 +38,7 @@ def _watched_scores(runs: pd.DataFrame) -> pd.DataFrame:
     sign = (runs_scale(runs) or Scale()).sign
     named = watched_tasks(runs)
     rows = []
-    for run in runs.to_dict("records"):
+    for run in runs.to_dict("records") if named or score in runs else []:
         table, initial = run.get(score), run.get(f"initial_{score}")
         has_further = isinstance(table, pd.DataFrame) and table.shape[1] > len(table)
         scores = dict(table.iloc[:, len(table) :].items()) if has_further else {}

@@ -8,6 +8,7 @@ __all__ = ['tested_scale', 'with_failures', 'audit_runs']
 # %% ../../nbs/auditing/run_tables.ipynb #a0027169
 import os
 import re
+import sys
 import unicodedata
 import warnings
 from collections import Counter, defaultdict
@@ -44,7 +45,7 @@ from ..rankings import Ranking
 def _without_repeats(table: pd.DataFrame) -> pd.DataFrame:
     "The table without its repeated headings, and without copies of rows that say which run they are."
     headings = table.attrs.get("headings", [])
-    table = table[per_value(table["order"], lambda cell: str(cell) not in headings).astype(bool)]
+    table = table[~table["order"].isin(headings)]
     if {"seed", "count", "stage"} & set(table):
         cells = table.drop(columns=["", "Unnamed: 0", "source"], errors="ignore")
         mixed = cells[[name for name in cells if cells[name].dtype == object and not is_text(cells[name])]]
@@ -68,7 +69,7 @@ def _check_labels(table: pd.DataFrame) -> pd.DataFrame:
 # %% ../../nbs/auditing/run_tables.ipynb #addbd8cf
 def _reader(cells: pd.Series) -> Callable[[Any], Order]:
     "The reader of these orders. The longest show how they are written, if the others hold only some of their tasks."
-    lengths = cells.map(lambda cell: len("".join(str(cell).split())))
+    lengths = cells.map(lambda cell: len("".join(str(cell).split()))).to_numpy()
     longest = cells[lengths == lengths.max()]
     read = order_reader(longest)
     whole = {*map(read, longest)}
@@ -76,6 +77,16 @@ def _reader(cells: pd.Series) -> Callable[[Any], Order]:
     is_split = min(map(len, whole)) > 1 and (len(whole) > 1 or len(tasks) > 2)
     shorter = cells[lengths < lengths.max()]
     return read if is_split and all(set(read(cell)) <= tasks for cell in shorter) else order_reader(cells)
+
+
+def _orders(cells: pd.Series) -> tuple[pd.Categorical, Callable[[Any], Order]]:
+    "The cells' orders and their reader. They are categories, since a long table's tuples are slow to compare."
+    with np.printoptions(threshold=sys.maxsize):  # or an array's text may leave out its middle
+        written = cells if is_text(cells) else per_value(cells)
+        distinct = cells[~written.duplicated()].astype(object)
+        read = _reader(distinct)
+    places, orders = pd.factorize(distinct.map(read))
+    return pd.Categorical.from_codes(places[pd.factorize(written)[0]], orders), read
 
 # %% ../../nbs/auditing/run_tables.ipynb #0022631e
 def _check_spellings(names: Iterable[str], kind: str, orders: Iterable[Order] = ()) -> None:
@@ -211,13 +222,8 @@ def _chance_of_a_tie(values: pd.Series, orders: pd.Series) -> float:
     return steps[fits].max(initial=0) / deviation / 2
 
 
-def _may_have_copies(rows: pd.DataFrame, scores: list[str]) -> bool:
-    "Whether these rows, of numbered orders and their scores, tie too often."
-    is_tie = rows.duplicated()
-    if not is_tie.any() or rows["order"][~is_tie].is_unique:
-        return False
-    if np.gcd.reduce(rows.value_counts(dropna=False).to_numpy()) > 1:
-        return True
+def _ties_too_often(rows: pd.DataFrame, scores: list[str]) -> bool:
+    "Whether chance can't explain the ties among these rows, of numbered orders and their scores."
     known = rows[np.isfinite(rows).all(axis=1)]
     distinct = known.drop_duplicates()
     counts = known["order"].value_counts()
@@ -226,20 +232,29 @@ def _may_have_copies(rows: pd.DataFrame, scores: list[str]) -> bool:
     n_ties = (known.duplicated() & (known.groupby(scores)["order"].transform("nunique") == 1)).sum()
     return bool(n_ties and pdtrc(n_ties - 1, chance * (counts * (counts - 1) / 2).sum()) < 0.001)
 
-
-def _check_copies(runs: pd.DataFrame, names: list[str], whose: str) -> None:
-    "Refuse one learner's runs, which have no seeds, if some may be copies."
+# %% ../../nbs/auditing/run_tables.ipynb #3ed98250
+def _without_copies(runs: pd.DataFrame, names: list[str], whose: str) -> pd.DataFrame:
+    "One learner's runs, which have no seeds, each once. They are refused if that can't be told."
     scores = [name for name in names if runs[name].notna().any()]
     rows = runs[scores].assign(order=pd.factorize(runs["order"])[0])
-    if _may_have_copies(rows, scores):
+    groups = rows.groupby(list(rows), dropna=False)["order"]
+    n_further = groups.ngroups - rows["order"].nunique()  # different runs, beyond each order's first
+    if groups.ngroups == len(rows) or not n_further:
+        return runs
+    sizes = groups.transform("size")
+    times = np.gcd.reduce(sizes.to_numpy())
+    is_kept = groups.cumcount() < sizes // times
+    # By chance, each further run's count is even at most half of the time.
+    if (times > 1 and 0.5**n_further > 0.001) or _ties_too_often(rows[is_kept], scores):
         repeats = runs[rows.duplicated()]
         pairs = zip(repeats["order"][:3], repeats[scores[0]], strict=False)
         examples = "; ".join(f"{arrows(order)} with {scores[0]} {score:.6g}" for order, score in pairs)
         raise ValueError(
-            f"{len(repeats)} row(s){whose} repeat an earlier row's order and scores, too many for chance, such as "
-            f"{examples}. If they are copies, drop them. If they are separate runs, add a column 'seed', with each "
-            "run's seed or the number of its row."
+            f"{len(repeats)} row(s){whose} repeat an earlier row's order and scores, such as {examples}. If they are "
+            "copies, drop them. If they are separate runs, add a column 'seed', with each run's seed or the number "
+            "of its row."
         )
+    return runs[is_kept].reset_index(drop=True)
 
 # %% ../../nbs/auditing/run_tables.ipynb #a71a6f25
 def _check_units(runs: pd.DataFrame) -> None:
@@ -280,7 +295,7 @@ def _report(runs: pd.DataFrame, own: Order | None, tested: Scale | None) -> Audi
         group = rows.reset_index(drop=True)
         whose = f" of {learner!r}" if learner else ""
         if "seed" not in group and not has_means(group, name):
-            _check_copies(group, scores, whose)
+            group = _without_copies(group, scores, whose)
         if (is_short := group["order"].isin(unfinished)).any():
             group = _with_unfinished(group, is_short, scores)
         if own is not None and own not in set(group["order"]):
@@ -334,11 +349,9 @@ def audit_runs(
     columns = columns or {}
     table = runs if isinstance(runs, pd.DataFrame) else layouts.read_table(runs, columns)
     table = _check_labels(_without_repeats(layouts.renamed(layouts.picked(table, where or {}), columns)))
-    written = table["order"] if is_text(table["order"]) else per_value(table["order"])
-    distinct = table["order"][~written.duplicated()].astype(object)
-    read = _reader(distinct)
-    table, saved = _saved_choices(table.assign(order=per_value(table["order"], read)))
-    _check_names(table, list(table["order"][distinct.index]))
+    orders, read = _orders(table["order"])
+    table, saved = _saved_choices(table.assign(order=orders))
+    _check_names(table, list(orders.categories))
     mapped = {theirs: ours for ours, theirs in columns.items() if isinstance(theirs, str)}
     metric = mapped.get(metric or "", metric)
     watching = watching_of(watch)

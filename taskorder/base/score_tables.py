@@ -40,13 +40,16 @@ def _new_task(label: Any, by_phrase: Mapping[str, Any], earlier: Sequence[Any]) 
 
 def tasks_named(labels: Iterable[Any], tasks: Sequence[Any]) -> list[Any]:
     "The task that each label adds to those before it, or None."
-    shared = set(_words(tasks[0])).intersection(*map(_words, tasks))
     exact = {str(task): task for task in tasks}
+    texts = [*map(str, labels)]
+    if exact.keys() >= set(texts):
+        return [exact[text] for text in texts]
+    shared = set(_words(tasks[0])).intersection(*map(_words, tasks))
     full = {" ".join(_words(task)): task for task in tasks}
     short = {" ".join(word for word in _words(task) if word not in shared): task for task in tasks}
     named: list[Any] = []
-    for label in labels:
-        task = exact[str(label)] if str(label) in exact else _new_task(label, full, named)
+    for label in texts:
+        task = exact[label] if label in exact else _new_task(label, full, named)
         if task is None and len(short) == len(tasks):
             task = _new_task(label, short, named)
         named.append(task)
@@ -67,12 +70,12 @@ def _shares_only_a_number(label: Any, task: Any) -> bool:
 
 def _row_tasks(table: pd.DataFrame, tasks: Sequence[Any] = ()) -> list[Any]:
     "The task that each row names, or None. By default the tasks are the columns."
-    rows = table.index
-    named = tasks_named(rows, tasks or list(table.columns))
+    rows = table.index.tolist()
+    named = tasks_named(rows, tasks or table.columns.tolist())
     pairs = [(label, task) for label, task in zip(rows, named, strict=True) if task is not None]
     if not all(_shares_only_a_number(label, task) for label, task in pairs):
         return named
-    heading = str(rows.name).lower()
+    heading = str(table.index.name).lower()
     are_called_stages = {"stage", "step", "session"} & {heading, *_words(rows[-1])}
     count_up = pd.Index([*map(label_number, rows)], dtype=float).is_monotonic_increasing
     are_stages = are_called_stages or (count_up and heading not in tables.STAGE_AXES)
@@ -85,7 +88,7 @@ def _holds_stages(axis: pd.Index) -> bool:
 
 
 def _only_counts(axis: pd.Index) -> bool:
-    return axis.name == "position" or (axis.name is None and list(axis) == list(range(len(axis))))
+    return axis.name == "position" or (axis.name is None and axis.tolist() == list(range(len(axis))))
 
 
 def _is_ours(table: pd.DataFrame) -> bool:
@@ -101,13 +104,15 @@ def _frame(values: Any) -> pd.DataFrame:
             return pd.DataFrame([{str(name): score for name, score in row.items()} for row in values])
         if all(len(row) == stage + 1 for stage, row in enumerate(values)):
             values = [[*row, *[np.nan] * (len(values) - len(row))] for row in values]
-    return tables.as_frame(values, _WHAT).rename_axis(columns="position")
+    table = tables.as_frame(values, _WHAT)
+    table.columns = table.columns.rename("position")
+    return table
 
 # %% ../../nbs/base/score_tables.ipynb #8d369c8e
 def _in_stage_order(table: pd.DataFrame) -> pd.DataFrame:
     "The rows by their stages' numbers, unless a row has none or the numbers belong to the tasks' names."
-    numbers = pd.Index([*map(label_number, table.index)], dtype=float)
-    if numbers.hasnans or any(re.search(r"\d", str(task)) for task in _row_tasks(table)):
+    numbers = np.array([*map(label_number, table.index.tolist())], dtype=float)
+    if np.isnan(numbers).any() or any(re.search(r"\d", str(task)) for task in _row_tasks(table)):
         return table
     return table.iloc[numbers.argsort(kind="stable")]
 
@@ -135,8 +140,8 @@ def _scores_only(frame: pd.DataFrame, order: Sequence[str]) -> pd.DataFrame:
         if (is_headed or lists_tasks) and _row_tasks(table)[-1] is None:
             frame = _in_stage_order(frame).set_index(label)
             table = frame[table.columns]
-    stages = [label for label in table.index if not tables.is_summary(label)]
-    table = tables.without_summaries(table, [*order, *tasks_named(stages, list(table.columns))])
+    stages = [label for label in table.index.tolist() if not tables.is_summary(label)]
+    table = tables.without_summaries(table, [*order, *tasks_named(stages, table.columns.tolist())])
     if _holds_stages(table.columns) and not _holds_stages(table.index):
         table = table.T
     return _in_stage_order(tables.float_table(table, _WHAT))
@@ -145,7 +150,7 @@ def _scores_only(frame: pd.DataFrame, order: Sequence[str]) -> pd.DataFrame:
 def _untrained_row(table: pd.DataFrame, order: Sequence[str]) -> list[Any]:
     "The label of the untrained model's row, in a list that is empty if there is none."
     named = _row_tasks(table)
-    for label, task in zip(table.index, named, strict=True):
+    for label, task in zip(table.index.tolist(), named, strict=True):
         if tables.is_start(label) and task is None and label not in order:
             return [label]
     if len(table) != (len(order) or table.shape[1]) + 1:
@@ -223,7 +228,8 @@ def _in_own_order(table: pd.DataFrame, sign: int) -> pd.DataFrame:
     named = _row_tasks(table)
     trained = table
     if _one_each(named):
-        trained = table[named].set_axis(pd.Index(named, name="after" if _holds_stages(table.index) else None))
+        trained = table if named == table.columns.tolist() else table[named]
+        trained = trained.set_axis(pd.Index(named, name="after" if _holds_stages(table.index) else None))
     elif len(table) != table.shape[1]:
         raise ValueError(
             f"The {_WHAT} has {len(table)} rows and {table.shape[1]} columns, and doesn't say which task each "
@@ -236,8 +242,10 @@ def _in_own_order(table: pd.DataFrame, sign: int) -> pd.DataFrame:
     if found is None and not is_stated and (doubt := _doubt(table[trained.columns], _one_each(named), sign)):
         raise ValueError(f"The {_WHAT} doesn't show its training order. {doubt} Pass order=.")
     found = trained if found is None else found
+    if found.shape == table.shape:
+        return found
     watched = table.drop(columns=trained.columns).set_axis(trained.index)
-    return found.join(watched).rename_axis(columns=table.columns.name) if watched.size else found
+    return found.join(watched).rename_axis(columns=table.columns.name)
 
 # %% ../../nbs/base/score_tables.ipynb #d137b849
 def _padding_fits_names(table: pd.DataFrame, names: list[str], order: Sequence[str]) -> bool:
@@ -331,7 +339,7 @@ def laid_out(values: Any, order: Iterable[Any] | None = None, sign: int = 0) -> 
     table = _frame(values)
     if not isinstance(values, pd.DataFrame) and _is_bare_and_whole(table, len(tasks) or len(table)):
         return tables.float_table(
-            table.set_axis(tasks).set_axis(tasks, axis=1) if tasks else table, _WHAT
+            pd.DataFrame(table.to_numpy(), tasks, tasks) if tasks else table, _WHAT
         ), None
     if (has_our_axes := _is_ours(table)) and not tasks and _may_be_pivot(table, sign):
         table = table.rename_axis(columns="sorted")
@@ -340,33 +348,35 @@ def laid_out(values: Any, order: Iterable[Any] | None = None, sign: int = 0) -> 
     table = _scores_only(table, tasks)
     if names := _column_tasks(table, tasks):
         table = tables.float_table(table.set_axis(names, axis=1), _WHAT)
-    untrained = table.loc[_untrained_row(table, tasks)]
-    table = table.drop(index=untrained.index)
+    untrained = table.loc[start[0]] if (start := _untrained_row(table, tasks)) else None
+    table = table.drop(index=start) if start else table
     if by_position := bool(tasks and not names):
         _check_stages(table, tasks)
         if table.shape[1] != len(tasks):
             raise ValueError(f"The {table.shape[1]} columns of scores don't name the tasks {listing(tasks)}.")
     table = _in_given_order(table, tasks, sign or 1) if names else _in_own_order(table, 0 if tasks else sign)
-    untrained = untrained.reindex(columns=table.columns)
+    untrained = None if untrained is None else untrained.reindex(table.columns)
     if by_position:
         table = table.set_axis(tasks).set_axis(tasks, axis=1)
     if has_our_axes:
         table = table.rename_axis(index="after", columns="task")
-    return table, untrained.iloc[0].set_axis(table.columns) if len(untrained) else None
+    return table, None if untrained is None else untrained.set_axis(table.columns)
 
 
 def score_table(values: Any, order: Iterable[Any] | None = None, sign: int = 0) -> pd.DataFrame:
     "The square part of that table, which holds the trained tasks."
     table, _ = laid_out(values, order, sign)
-    return table.iloc[:, : len(table)]
+    return table.iloc[:, : len(table)] if table.shape[1] > len(table) else table
 
 # %% ../../nbs/base/score_tables.ipynb #e844589d
+@lru_cache
 def _positions(labels: Order, n_tasks: int, first: int) -> np.ndarray:
     "The places in an order that these labels number, where -1 is the untrained model's, and otherwise NaN."
     numbers = np.array([*map(label_number, labels)], dtype=float) - first
     return np.where((numbers >= -1) & (numbers < n_tasks), numbers, np.nan)
 
 
+@lru_cache
 def _distinct(labels: Order) -> tuple[Order, np.ndarray]:
     "The distinct labels, and each one's place among them."
     places = {label: place for place, label in enumerate(dict.fromkeys(labels))}

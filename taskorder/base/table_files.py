@@ -77,7 +77,8 @@ def _rows(text: str, delimiter: str) -> Iterator[list[str]]:
 
 def _delimited_columns(path: Path) -> Split:
     text = unicodedata.normalize("NFC", read_text(path)).rstrip("\x1a")
-    text = re.sub(r'\A"?sep=."?\s*?[\r\n]', "", text[:100]) + text[100:]  # Excel's hint at the delimiter
+    if hint := re.match(r'"?sep=."?\s*?[\r\n]', text[:100]):  # Excel's hint at the delimiter
+        text = text[hint.end() :]
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))  # a cell may hold a whole table of scores
     top = text[:100_000]
     counts = {d: sum(sum(map(_is_number, row)) for row in _rows(top, d) if len(row) > 1) for d in ";\t|,"}
@@ -163,7 +164,7 @@ def read_cells(path: str | os.PathLike) -> tuple[np.ndarray, np.ndarray, str]:
 
 def _without_blanks(cells: np.ndarray) -> np.ndarray:
     is_filled = cells.astype(bool)
-    return cells[is_filled.any(axis=1)][:, is_filled.any(axis=0)]
+    return cells if is_filled.all() else cells[np.ix_(is_filled.any(axis=1), is_filled.any(axis=0))]
 
 # %% ../../nbs/base/table_files.ipynb #76d642ef
 def _decimal_mark(cells: Iterable[str], delimiter: str) -> str:

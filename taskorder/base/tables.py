@@ -58,10 +58,12 @@ NOTES = {"note", "notes", "comment", "comments", "remark", "remarks"}
 STAGE_AXES = {"after", "stage", "trained", "trained_on", "trained on", "step", "session"}
 
 
+@lru_cache(4096, typed=True)
 def is_summary(label: Any) -> bool:
     return re.fullmatch(_SUMMARY, str(label).lower().rstrip(".:")) is not None
 
 
+@lru_cache(4096, typed=True)
 def is_start(label: Any) -> bool:
     "Whether a stage's label stands for the untrained model."
     return re.fullmatch(_START, str(label).lower().strip("().: ")) is not None

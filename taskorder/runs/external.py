@@ -22,7 +22,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -263,6 +263,11 @@ class Checkpoint:
         return replace(self)
 
 
+@lru_cache(typed=True)  # a run's key is asked for many times
+def _run_key(study: str, seed: int, order: Order) -> str:
+    return fingerprint((study, seed, order))
+
+
 @dataclass(frozen=True)
 class _Trainee:
     "What both forms of trainer share. `tasks` holds what to pass for each name."
@@ -281,7 +286,7 @@ class _Trainee:
             )
 
     def key(self, seed: int, order: Order) -> str:
-        return fingerprint((self.study, seed, order))
+        return _run_key(self.study, seed, order)
 
     def remove(self, seed: int, order: Order) -> None:
         for folder in self.root.glob(f"external/{self.key(seed, order)[:24]}*"):
@@ -375,6 +380,7 @@ class ExternalLedger(Ledger):
 
     trainee: _Trainee
     store: Store
+    is_lasting: bool  # or else no later call will read a run's record
 
     def _order(self, node: Any) -> Order:
         return node.prefix if self.trainee.external.step else node.prefix[0]
@@ -388,6 +394,8 @@ class ExternalLedger(Ledger):
         return entry[0]["stages"] if self.trainee.external.step else [entry[0]["stages"]]
 
     def record(self, node: Node, stages: Stages | str, cautions: Sequence[str]) -> None:
+        if not self.is_lasting:
+            return
         external = self.trainee.external
         run = {
             "order": external._grouped(self._order(node)),
@@ -446,4 +454,5 @@ def external_tree(
             stack.callback(store.tidy_away)
         for seed in sorted(set(seeds)):
             stack.enter_context(FileLock(store.folder / "locks" / trainee.key(seed, ())[:24]))
-        yield stack.enter_context(Tree(trainee, ExternalLedger(trainee, store), budget, resources.workers))
+        ledger = ExternalLedger(trainee, store, is_lasting=resources.store is not None)
+        yield stack.enter_context(Tree(trainee, ledger, budget, resources.workers))
