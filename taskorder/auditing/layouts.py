@@ -238,7 +238,7 @@ def _from_long(table: pd.DataFrame, scale: Scale, watched: Order = ()) -> pd.Dat
     run_numbers = keys.groupby(list(keys), sort=False, observed=True).ngroup().to_numpy()
     by_run = run_numbers.argsort(kind="stable")
     bounds = [0, *np.bincount(run_numbers).cumsum().tolist()]
-    runs: Any = keys.iloc[by_run[bounds[:-1]]].to_dict("records")
+    runs: Any = keys.iloc[by_run[bounds[:-1]]].astype(object).to_dict("records")
     stages, tasks = (tuple(per_value(table[name]).to_numpy()[by_run].tolist()) for name in ("stage", "task"))
     of_stages, of_tasks = (pd.Series(map(label_number, set(each)), dtype=float) for each in (stages, tasks))
     has_untrained = of_stages.max() == max(len(run["order"]) for run in runs)  # as stage 0, if that is there

@@ -157,7 +157,7 @@ def read_cells(path: str | os.PathLike) -> tuple[np.ndarray, np.ndarray, str]:
         if len(columns) > _MOST_COLUMNS or len(columns) * len(column) > _MOST_CELLS:
             limit = f"The most is {_MOST_COLUMNS:,} columns and {_MOST_CELLS:,} cells."
             raise ValueError(f"{path} is too large. {limit}")
-    if not any(map(_is_number, places)):
+    if not any(map(_is_number, reversed(places))):  # scores usually come last
         raise ValueError(f"{path} holds no numbers. Separate its columns with commas, semicolons or tabs.")
     return np.array(list(places), dtype=object), _without_blanks(np.array(columns).T), delimiter
 
