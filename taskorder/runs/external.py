@@ -380,7 +380,7 @@ class ExternalLedger(Ledger):
 
     trainee: _Trainee
     store: Store
-    is_lasting: bool  # or else no later call will read a run's record
+    is_lasting: bool  # a temporary store needs no records of runs, which only a later call reads
 
     def _order(self, node: Any) -> Order:
         return node.prefix if self.trainee.external.step else node.prefix[0]
