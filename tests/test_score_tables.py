@@ -305,6 +305,16 @@ def test_another_score_that_rises_is_not_taken_for_percentages(file, metrics):
     assert (result["forgetting"], result["average_gain"]) == approx((12, 28))
 
 
+def test_a_long_table_names_the_first_row_that_holds_no_number():
+    cells = [(1, "a", "90%"), (2, "a", "50%"), (2, "b", "90%")]
+    rows = [("a > b", seed, *cell) for seed in range(3) for cell in cells]
+    runs = pd.DataFrame(rows, columns=["order", "seed", "stage", "task", "accuracy"])
+    assert to.audit_runs(runs).runs.forgetting.tolist() == approx([0.4] * 3)
+    runs.loc[[5, 7], "accuracy"] = "#DIV/0!"
+    with pytest.raises(ValueError, match="Row 6, column 'accuracy' holds '#DIV/0!'"):
+        to.audit_runs(runs)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("title", ["", "Results of May\n"])
 def test_a_long_file_gives_each_run_its_own_metrics(encoding, title, tmp_path):

@@ -383,6 +383,8 @@ def is_unfinished(orders: pd.Series) -> pd.Series:
 def only_score(table: pd.DataFrame) -> str:
     names = [name for name in table if name and name not in [*OTHER_NAMES, "higher_is_better"]]
     if len(scores := [name for name in names if not name.endswith("_sd") and is_numeric(table, name)]) != 1:
+        written = [name for name in names if name in BUILT_IN_SCORES and is_text(table[name])]
+        numbers(table, written)  # which names a cell that is no number
         fix = "Say which column to audit, with metric=."
         raise ValueError(f"The runs have no forgetting. {fix} {found(table)}")
     return scores[0]

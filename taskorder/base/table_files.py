@@ -205,7 +205,7 @@ def parse_numbers(cells: pd.DataFrame, delimiter: str) -> pd.DataFrame:
             continue
         digits = re.sub(rf"\{grouping}(?=\d{{3}}(?!\d))", "", _bare(cell)).removesuffix("%")
         if not _is_number(cell) or grouping in digits or digits.count(mark) > 1:
-            place = f"Row {cells.index[row]!r}, column {cells.columns[column]!r}"
+            place = f"Row {cells.index.tolist()[row]!r}, column {cells.columns[column]!r}"
             raise ValueError(f"{place} holds {cell!r}, which isn't a number.")
         values[row, column] = Decimal(digits.replace(mark, ".")) / (100 if cell.endswith("%") else 1)
     percent = cells.map(lambda cell: cell.endswith("%")).to_numpy()
