@@ -77,7 +77,8 @@ def _rows(text: str, delimiter: str) -> Iterator[list[str]]:
 
 def _delimited_columns(path: Path) -> Split:
     text = unicodedata.normalize("NFC", read_text(path)).rstrip("\x1a")
-    text = re.sub(r'\A"?sep=."?\s*?[\r\n]', "", text[:100]) + text[100:]  # Excel's hint at the delimiter
+    if hint := re.match(r'"?sep=."?\s*?[\r\n]', text[:100]):  # Excel's hint at the delimiter
+        text = text[hint.end() :]
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))  # a cell may hold a whole table of scores
     top = text[:100_000]
     counts = {d: sum(sum(map(_is_number, row)) for row in _rows(top, d) if len(row) > 1) for d in ";\t|,"}
@@ -156,14 +157,14 @@ def read_cells(path: str | os.PathLike) -> tuple[np.ndarray, np.ndarray, str]:
         if len(columns) > _MOST_COLUMNS or len(columns) * len(column) > _MOST_CELLS:
             limit = f"The most is {_MOST_COLUMNS:,} columns and {_MOST_CELLS:,} cells."
             raise ValueError(f"{path} is too large. {limit}")
-    if not any(map(_is_number, places)):
+    if not any(map(_is_number, reversed(places))):  # scores usually come last
         raise ValueError(f"{path} holds no numbers. Separate its columns with commas, semicolons or tabs.")
     return np.array(list(places), dtype=object), _without_blanks(np.array(columns).T), delimiter
 
 
 def _without_blanks(cells: np.ndarray) -> np.ndarray:
     is_filled = cells.astype(bool)
-    return cells[is_filled.any(axis=1)][:, is_filled.any(axis=0)]
+    return cells if is_filled.all() else cells[np.ix_(is_filled.any(axis=1), is_filled.any(axis=0))]
 
 # %% ../../nbs/base/table_files.ipynb #76d642ef
 def _decimal_mark(cells: Iterable[str], delimiter: str) -> str:
@@ -204,7 +205,7 @@ def parse_numbers(cells: pd.DataFrame, delimiter: str) -> pd.DataFrame:
             continue
         digits = re.sub(rf"\{grouping}(?=\d{{3}}(?!\d))", "", _bare(cell)).removesuffix("%")
         if not _is_number(cell) or grouping in digits or digits.count(mark) > 1:
-            place = f"Row {cells.index[row]!r}, column {cells.columns[column]!r}"
+            place = f"Row {cells.index.tolist()[row]!r}, column {cells.columns[column]!r}"
             raise ValueError(f"{place} holds {cell!r}, which isn't a number.")
         values[row, column] = Decimal(digits.replace(mark, ".")) / (100 if cell.endswith("%") else 1)
     percent = cells.map(lambda cell: cell.endswith("%")).to_numpy()
