@@ -5,6 +5,7 @@ TASKORDER_COMPILE_ALL=1, as in `make gpu-check`, all of them build it.
 """
 
 import os
+import random
 import re
 import subprocess
 import sys
@@ -170,6 +171,9 @@ def padded_series(items):
 def test_an_lstm_is_built_and_agrees():
     learner = to.Learner(OverTime(nn.LSTM(4, 4, batch_first=True)), steps=8, batch_size=4, lr=0.1)
     both(learner, series_tasks(5), 1e-5)
+    dropping = OverTime(nn.LSTM(4, 4, 2, batch_first=True, dropout=0.5))
+    with pytest.raises(ValueError, match="skip the dropout"):
+        to.train(learner.replace(model=dropping, compile=True), series_tasks(5))
 
 
 def test_a_convolution_takes_replay_and_refuses_lengths_that_vary():
@@ -177,6 +181,17 @@ def test_a_convolution_takes_replay_and_refuses_lengths_that_vary():
     both(learner.replace(method=to.Replay()), series_tasks(5), 1e-5)
     with pytest.raises(ValueError, match=r"compile=True.*Pad or resize"):
         to.train(learner.replace(compile=True, collate=padded_series), series_tasks(30))
+
+
+def test_draws_from_pythons_random_are_the_ordinary_loops():
+    def jittered(stage):
+        stage.fit(lambda x, y: stage.loss(x * random.uniform(0.5, 1) + random.randint(0, 2), y))
+
+    both(
+        tiny.learner_for(model=tiny.mlp().float(), steps=8, batch_size=6, method=jittered),
+        tiny.tasks_for(),
+        1e-5,
+    )
 
 
 def test_a_resnet_keeps_its_shortcut(graphs, monkeypatch):

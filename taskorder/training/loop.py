@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 from ..base.arguments import positive_number
 from ..data.examples import Examples
-from .compiling import CompiledStep, gathered
+from .compiling import CompiledStep, check_compilable, gathered
 from .fast_paths import can_fuse, copy_back, fast_twin, fused_fit, has_twin, may_train_twin
 from .learner import Learner, make_optimizer, step_count
 from .modules import copy_module
@@ -89,6 +89,7 @@ def autograd_fit(
     batches: Iterable = map(examples.take, plan)
     compiled = None
     if learner.compile:
+        check_compilable(state.model, optimizer)
         batches = gathered(examples, plan)
         compiled = CompiledStep(learner, terms_of, optimizer, examples.is_ragged, prepare is not None)
     if learner.schedule:
