@@ -10,6 +10,13 @@ import taskorder as to
 from .measure import Row, interleaved
 from .peers import plain_steps
 
+_VARIANTS = {
+    "train": {},
+    "train, compiled": {"compile": True},
+    "train, compiled, fast=False": {"compile": True, "fast": False},
+    "train, bfloat16": {"precision": "bfloat16"},
+}
+
 
 def step_times() -> list[Row]:
     """On torch's default threads. Our times include building, checking and copying the model."""
@@ -18,14 +25,12 @@ def step_times() -> list[Row]:
     rows = []
     for batch_size, steps in [(32, 50), (128, 25)]:
         learner = to.Learner(to.resnet18, steps=steps, batch_size=batch_size, device="cpu")
-        contenders = {
-            "stock torchvision loop": lambda same=learner: plain_steps(to.resnet18(), same, task),
-            "train": partial(to.train, learner, [task], progress=False),
-            "train, bfloat16": partial(
-                to.train, learner.replace(precision="bfloat16"), [task], progress=False
-            ),
-        }
+        contenders = {"stock torchvision loop": lambda same=learner: plain_steps(to.resnet18(), same, task)}
         plain_steps(to.resnet18(), learner.replace(steps=2), task)
+        for name, settings in _VARIANTS.items():
+            ours = learner.replace(**settings)
+            to.train(ours.replace(steps=3), [task], progress=False)  # leaves compiling out
+            contenders[name] = partial(to.train, ours, [task], progress=False)
         for name, seconds in interleaved(contenders, rounds=2).items():
             rows.append({"contender": name, "batch_size": batch_size, "milliseconds": 1e3 * seconds / steps})
     return [row | {"threads": torch.get_num_threads()} for row in rows]

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from torch import nn
 
 import taskorder as to
-from taskorder.training.fast_paths import aligned, product
+from taskorder.training.fast_paths import aligned, can_fuse, product
 
 from .leaderboard.settings import CNN, small_cnn
 from .measure import Row, interleaved
@@ -31,6 +31,9 @@ def _microseconds(learner: to.Learner, task: to.Task, others: dict[str, Callable
         "train": partial(to.train, learner, [task], progress=False),
         "train, compile=True": partial(to.train, learner.replace(compile=True), [task], progress=False),
     }
+    if not can_fuse(learner, learner.model):  # which compiling turns off in any case
+        bare = learner.replace(compile=True, fast=False)
+        contenders["train, compile=True, fast=False"] = partial(to.train, bare, [task], progress=False)
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     with threadpool_limits(1):
