@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from tiny import N, assert_same_weights, learner_for, tasks_for
+from tiny import N, assert_same_weights, learner_for, mlp, tasks_for
 from torch import nn
 from torch.nn import functional as F
+from torch.utils.data import Subset, TensorDataset
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
@@ -169,6 +170,43 @@ def test_chunks_grow_only_where_memory_allows_and_no_score_changes(settings, lar
 def test_a_random_models_score_on_a_task_ignores_the_other_tasks():
     learner = learner_for(model=Sized(noisy), metric=to.Metric("nll", F.cross_entropy, False))
     assert len({to.train(learner, long_tasks(names)).initial_accuracy["b"] for names in ("b", "ab")}) == 1
+
+
+class Overwriting(nn.Linear):
+    """Gives every result in one block of memory, as a captured graph does."""
+
+    def forward(self, inputs):
+        outputs = super().forward(inputs)
+        if torch.is_grad_enabled():
+            return outputs
+        return vars(self).setdefault("block", outputs.new_empty(N, 3))[: len(inputs)].copy_(outputs)
+
+
+@pytest.mark.parametrize("head", ["shared", "per-task"])
+def test_many_tasks_in_any_form_each_get_their_own_score(head):
+    tasks = tasks_for(names=[f"T{number}" for number in range(36)])
+    tasks[5] = to.Task("T5", tasks[5].train, Subset(TensorDataset(*tasks[5].val), range(N)))
+    model = mlp() if head == "per-task" else Overwriting(4, 3).double()
+    learner = learner_for(model=model, head=head, steps=1, metric=to.Metric("nll", F.cross_entropy, False))
+    run = to.train(learner, tasks)
+    pairs = {task.name: task.val for task in tasks_for(names=run.order)}
+    plain = [F.cross_entropy(run.model_for(name)(x), y).item() for name, (x, y) in pairs.items()]
+    assert list(run.scores.iloc[-1]) == pytest.approx(plain, abs=1e-12)
+
+
+def negating():
+    model = mlp()
+    model.register_forward_pre_hook(lambda _, inputs: inputs[0].neg_())
+    return model
+
+
+@pytest.mark.parametrize("model", [nn.Sequential(nn.ELU(inplace=True), mlp()), negating()])
+def test_a_model_that_works_in_place_is_scored_on_the_same_inputs_at_every_stage(model):
+    run = to.train(
+        learner_for(model=model, metric=to.Metric("nll", F.cross_entropy, False)), tasks_for(names="abc")
+    )
+    plain = [F.cross_entropy(run.model(task.val[0]), task.val[1]).item() for task in tasks_for(names="abc")]
+    assert list(run.scores.iloc[-1]) == pytest.approx(plain, abs=1e-12)
 
 
 class Branching(nn.Module):

@@ -52,7 +52,7 @@ def on_device(values: Tensor, device: torch.device | None) -> Tensor:
     "Move `values`. From pinned memory, a copy to CUDA needn't wait for the work that is queued there."
     if device is not None and device.type == "cuda" and values.is_cpu:
         return values.contiguous().pin_memory().to(device, non_blocking=True)
-    return values.to(device)
+    return values if values.device == device else values.to(device)  # which takes time even to do nothing
 
 
 def has_rows(pair: Pair) -> bool:

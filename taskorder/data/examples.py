@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -122,7 +123,7 @@ class Examples:
         return examples
 
     def __len__(self) -> int:
-        return len(self.dataset if self.tensors is None else self.tensors[1])
+        return len(self.dataset) if self.tensors is None else self.tensors[1].shape[0]
 
     def take(self, indices: np.ndarray) -> Pair:
         "Copy the examples at `indices` into a batch that is ready for the model."
@@ -208,7 +209,8 @@ def _cast(split: Examples, name: str, values: Tensor) -> Tensor:
     if values.dtype == torch.uint8:
         values = on_device(values, split.device).to(split.dtype)
         return values / 255 if is_image else values
-    return on_device(values.to(split.dtype) if values.is_floating_point() else values, split.device)
+    is_other_float = values.dtype != split.dtype and values.is_floating_point()
+    return on_device(values.to(split.dtype) if is_other_float else values, split.device)
 
 # %% ../../nbs/data/examples.ipynb #524dd2b0
 def _map_named(function: Callable[[str, Tensor], Tensor], inputs: Inputs) -> Inputs:
@@ -267,7 +269,7 @@ def binary_inputs(splits: list[Examples]) -> tuple[str, ...]:
     for split in splits:
         size = 16 if split.collate else 1  # images may differ in size until they are resized
         for start in range(0, 0 if split.is_widened else len(split), size):
-            with isolated(0):
+            with nullcontext() if split.tensors else isolated(0):
                 inputs, _ = split.tensors or collated(split, np.arange(start, min(start + size, len(split))))
             named = inputs if isinstance(inputs, dict) else {"": inputs}
             found = {name for name in named.keys() - images if _has_image_form(named[name])}

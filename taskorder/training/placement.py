@@ -120,10 +120,15 @@ class TaskData:
         return replace(examples, is_channels_last=True) if self.is_channels_last else examples
 
     def in_one_batch(self, name: str, model: nn.Module, dtype: torch.dtype) -> Pair:
-        "A copy of a small validation split of tensors, since a model, whose type is `dtype`, may work in place."
-        if (name, dtype) not in self.wholes:
-            self.wholes[name, dtype] = as_one_batch(self.fast_examples(name, "val", model))
-        return map_pair(torch.clone, self.wholes[name, dtype])
+        "A small validation split of tensors, for a model of this `dtype`. It is kept, so it must only be read."
+        if (
+            name,
+            dtype,
+        ) not in self.wholes:  # a copy, since rounding may depend on where the user's memory starts
+            self.wholes[name, dtype] = map_pair(
+                torch.clone, as_one_batch(self.fast_examples(name, "val", model))
+            )
+        return self.wholes[name, dtype]
 
     def sorted_texts(self, name: str, model: nn.Module, size: int) -> SortedTexts | None:
         "A validation split in batches of like lengths, if it can be."

@@ -8,7 +8,7 @@ __all__ = ['Chunks', 'pass_size', 'chunk_size', 'room_for', 'mixes_examples', 's
 # %% ../../nbs/training/scoring.ipynb #c86a85b7
 import hashlib
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -146,9 +146,8 @@ class _NotFinite(Exception):
     "Ends a split's scoring early."
 
 
-def _predicted(predict: Callable, batches: Iterable[Pair]) -> Chunks:
-    for inputs, targets in batches:
-        outputs = predict(inputs, targets)
+def _finite(chunks: Chunks) -> Chunks:
+    for outputs, targets in chunks:
         if not float(outputs.max()) < math.inf:
             raise _NotFinite
         yield outputs, targets
@@ -160,11 +159,9 @@ def one_number(value: Any, where: str) -> float:
     return float(value)
 
 
-def score(
-    learner: Learner, problem: Problem, predict: Callable, batches: Iterable[Pair], where: str
-) -> float:
-    "The score of `predict(inputs, targets)` on a split's `batches`. It is NaN unless the outputs are finite."
-    chunks = _predicted(predict, batches)
+def score(learner: Learner, problem: Problem, chunks: Chunks, where: str) -> float:
+    "The score of a split's outputs. It is NaN unless they are finite."
+    chunks = _finite(chunks)
     try:
         if (metric := metric_of(learner)) is None:
             return value if math.isfinite(value := _by_problem(problem, chunks)) else math.nan

@@ -113,7 +113,7 @@ class Criterion:
             raise ValueError(
                 "loss must return one number for the batch, as a tensor. Take the mean over its examples."
             )
-        return value.reshape(())
+        return value.reshape(()) if value.ndim else value  # a needless view would add a node to the graph
 
     def loss_on(self, model: nn.Module, batch: Pair, precision: str = "float32") -> Tensor:
         "The loss that training minimises."

@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from copy import copy, deepcopy
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -19,14 +20,14 @@ import torch
 from torch import Tensor, nn
 
 from ..base.arguments import whole_number
-from ..data.batches import Pair
+from ..data.batches import Pair, map_inputs
 from ..data.examples import Examples, form_of
 from ..data.images import with_images_held
 from ..data.isolation import Ambient, derive_rng, derive_seed, isolated, reseed
 from ..data.tasks import Task
 from ..stage import Stage
 from . import checks, modules
-from .fast_paths import can_fuse, fused_logits, suits_channels_last
+from .fast_paths import can_fuse, fused_logits, only_reads, suits_channels_last
 from .generation import generated_score
 from .language import Tokens
 from .leaks import model_code, without_leaks
@@ -254,46 +255,75 @@ def _inspect(trainer: _Setup, state: State, task: str, before: dict[str, Tensor]
 def _predictor(trainer: _Setup, state: State) -> tuple[nn.Module, Callable]:
     "The model to score, and the function that gives its outputs for a batch."
     learner = trainer.learner
-    if can_fuse(learner, state.model) and not state.heads:
-        return state.model, partial(fused_logits, state.model)
-    model = working_copy(learner, state.model, trainer.data.examples(trainer.names[0], "val", state.model))
+    model = state.model
+    if can_fuse(learner, model) and not state.heads:
+        return model, partial(fused_logits, model)
+    if state.heads or state.constants or not only_reads(model):  # even a pass can stop constants being shared
+        model = working_copy(learner, model, trainer.data.examples(trainer.names[0], "val", model))
     return model, partial(state.criterion.outputs, model, precision=learner.precision)
+
+# %% ../../nbs/training/trainer.ipynb #11278099
+_MOST_AHEAD = 32  # splits whose outputs are held at once
+
+
+def _outputs_of_small(
+    data: TaskData, state: State, seed: int, tasks: list[str], model: nn.Module, predict: Callable
+) -> Iterator[tuple[str, tuple[Tensor, Tensor]]]:
+    "Each task with the outputs and the targets of its whole validation split."
+    dtype = modules.float_dtype(model)
+    needs_copies = model is not state.model
+    for task in tasks:
+        state.load_head(model, task)
+        if state.method:  # or else the model is known to draw nothing
+            reseed(derive_seed(seed, "evaluate", task), data.device)
+        inputs, targets = data.in_one_batch(task, model, dtype)
+        outputs = predict(map_inputs(torch.clone, inputs) if needs_copies else inputs, targets)
+        yield task, (outputs.clone() if needs_copies else outputs, targets)
 
 # %% ../../nbs/training/trainer.ipynb #6df84dd8
 def _scores(trainer: _Setup, state: State, seed: int, rows: Mapping[str, Any]) -> Iterator[float]:
     learner = trainer.learner
     data = trainer.data
     model, predict = _predictor(trainer, state)
-    dtype = modules.float_dtype(model)
     metric = metric_of(learner)
     is_built_in = state.criterion.is_built_in
     may_sort = learner.fast and learner.collate and is_built_in and metric is None
     is_chunked = metric and (metric.averaged or is_torchmetric(metric.function))
-    rooms = data.room if learner.fast and model is not state.model and not is_chunked else {}
-    for task, wanted in rows.items():
+    is_fused = getattr(predict, "func", None) is fused_logits
+    rooms = data.room if learner.fast and not is_fused and not is_chunked else {}
+    whole = [(task, "val") for task in rows if rows[task] is None]
+    small = [key[0] for key in whole if len(data.splits[key]) <= rooms.get(key, 0)]
+    ahead = _outputs_of_small(data, state, seed, small, model, predict)
+    ready: dict[str, tuple[Tensor, Tensor]] = {}
+
+    def in_chunks(task: str, problem: Problem) -> float:
         state.load_head(model, task)
-        split = data.splits[task, "val"]
-        problem = state.criterion.problem if is_built_in else own_copy(state.criterion.problem)
-        room = rooms.get((task, "val"), 0)
-        size = max(chunk_size(learner, problem), room)
-        chunks: Iterable[Pair] | None = None
-        if wanted is None and len(split) <= room:
-            chunks = [data.in_one_batch(task, model, dtype)]
-        elif wanted is None and may_sort and not problem._is_per_token:
+        examples = data.fast_examples(task, "val", model)
+        size = max(chunk_size(learner, problem), rooms.get((task, "val"), 0))
+        given: Iterable[Pair] | None = None
+        if rows[task] is None and may_sort and not problem._is_per_token:
             reseed(derive_seed(0, "padding"), data.device)
             texts = data.sorted_texts(task, model, size)
-            chunks = texts.batches_for(predict) if texts else None
-        if metric or state.method or not room:  # or else nothing is drawn
-            reseed(derive_seed(seed, "evaluate", task), data.device)
+            given = texts.batches_for(predict) if texts else None
+        reseed(derive_seed(seed, "evaluate", task), data.device)
         if metric and metric.generate:
-            value = generated_score(learner, problem, model, data.fast_examples(task, "val", model), wanted)
-        else:
-            chunks = chunks or scored_batches(data.fast_examples(task, "val", model), size, wanted)
-            value = score(learner, problem, predict, chunks, split.where)
+            return generated_score(learner, problem, model, examples, rows[task])
+        given = given or scored_batches(examples, size, rows[task])
+        return score(learner, problem, ((predict(*batch), batch[1]) for batch in given), examples.where)
+
+    for task in rows:
+        where = data.splits[task, "val"].where
+        problem = state.criterion.problem if is_built_in else own_copy(state.criterion.problem)
+        ready = ready or dict(islice(ahead, _MOST_AHEAD))
+        if metric and task in ready:
+            reseed(derive_seed(seed, "evaluate", task), data.device)
+        value = (
+            score(learner, problem, [ready.pop(task)], where) if task in ready else in_chunks(task, problem)
+        )
         if math.isnan(value) and state.trained:
             raise _divergence(trainer, state.trained[-1])
         if math.isnan(value):
-            raise ValueError(f"{split.where} makes the untrained model return NaN or infinity.")
+            raise ValueError(f"{where} makes the untrained model return NaN or infinity.")
         yield value
 
 # %% ../../nbs/training/trainer.ipynb #4f76cd86
