@@ -23,9 +23,9 @@ from .base.arguments import positive_number, whole_number
 from .data.batches import Inputs, Items, Pair, WithoutText, map_pair, rows_of
 from .data.examples import Examples
 from .data.isolation import isolated
-from .training.fast_paths import is_customised
+from .training.fast_paths import has_plain_step, is_customised
 from .training.learner import Learner, batches, step_count
-from .training.loop import Objective
+from .training.loop import Objective, diverged
 from .training.modules import copy_module
 from .training.scoring import pass_size, room_for, scored_batches
 from .training.state import Head, State, mixed_loss, through_heads
@@ -336,6 +336,14 @@ class _Penalty(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> Any:
         return None, None, *torch._foreach_mul(context.pulls, gradient)
 
+# %% ../nbs/training/stage.ipynb #a4d35644
+def _start_gradients(stiffness: list[Tensor], anchors: list[Tensor], weights: list[nn.Parameter]) -> None:
+    with torch.no_grad():
+        pulls = torch._foreach_sub(weights, anchors)
+        torch._foreach_mul_(pulls, stiffness)
+    for weight, pull in zip(weights, pulls, strict=True):
+        weight.grad = pull
+
 # %% ../nbs/training/stage.ipynb #59a86144
 @dataclass(frozen=True)
 class EWC:
@@ -368,11 +376,17 @@ class EWC:
         held = [weights[name] for name in fisher]
         anchors = [weight.detach().clone() for weight in held]
         stiffness = [self.strength * each for each in fisher.values()]
+        is_direct = has_plain_step(stage.learner, stage.model) and stage.learner.accumulate == 1
 
         def objective(inputs: Inputs, labels: Tensor) -> Tensor:
+            if is_direct:
+                _start_gradients(stiffness, anchors, held)
+                return stage._state.criterion.loss_on(stage.model, (inputs, labels), stage.learner.precision)
             penalty = _Penalty.apply(stiffness, anchors, *held)
             return stage.loss(inputs, labels) + penalty
 
         stage.fit(objective if fisher else None)
+        if fisher and not _Penalty.apply(stiffness, anchors, *held).isfinite():  # the loss may not show it
+            raise diverged(stage.task, stage.steps)
         stage.model.eval()
         _add_fisher(fisher, stage, weights, stage.sample(self.examples))

@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from functools import partial
 from itertools import permutations
 
 import numpy as np
@@ -11,6 +12,7 @@ from PIL import Image
 from tiny import N, assert_same_weights, learner_for, mlp, tasks_for
 from torch import nn
 from torch.nn import functional as F
+from torch.nn.utils import parameters_to_vector
 from torch.utils.data import Subset, TensorDataset
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
@@ -207,6 +209,50 @@ def test_a_model_that_works_in_place_is_scored_on_the_same_inputs_at_every_stage
     )
     plain = [F.cross_entropy(run.model(task.val[0]), task.val[1]).item() for task in tasks_for(names="abc")]
     assert list(run.scores.iloc[-1]) == pytest.approx(plain, abs=1e-12)
+
+
+def tied():
+    first, last = mlp(4), mlp()
+    last[0] = first[0]
+    return nn.Sequential(first, last)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"optimizer": torch.optim.AdamW, "clip": 0.1},
+        {"optimizer": partial(torch.optim.SGD, momentum=0.9, nesterov=True, foreach=True)},
+        {"optimizer": partial(torch.optim.LBFGS, max_iter=3, line_search_fn="strong_wolfe")},
+        {"model": tied()},
+        {"accumulate": 2},
+    ],
+)
+def test_ewc_takes_the_steps_of_a_loss_with_its_penalty(settings):
+    learner, tasks = learner_for(method=to.EWC(3, N), lr=0.05, **settings), tasks_for()
+    model = to.train(learner.replace(method=None), tasks[:1]).model
+    weights = list(model.parameters())
+    losses = F.cross_entropy(model(tasks[0].train[0]), tasks[0].train[1], reduction="none")
+    slopes = [parameters_to_vector(torch.autograd.grad(each, weights, retain_graph=True)) for each in losses]
+    fisher, anchor = torch.stack(slopes).square().mean(0), parameters_to_vector(weights).detach()
+    optimizer = learner.optimizer(weights, lr=learner.lr)
+
+    def backward():
+        optimizer.zero_grad()
+        penalty = 3 / 2 * fisher @ (parameters_to_vector(weights) - anchor).square()
+        (loss := F.cross_entropy(model(tasks[1].train[0]), tasks[1].train[1]) + penalty).backward()
+        if learner.clip:
+            nn.utils.clip_grad_norm_(weights, learner.clip)
+        return loss
+
+    for _ in range(4):
+        optimizer.step(backward)
+    assert_same_weights(to.train(learner, tasks).model, model, 1e-8)
+
+
+def test_ewc_refuses_a_penalty_that_overflows_while_the_loss_does_not():
+    learner = learner_for(model=mlp().float(), method=to.EWC(1e9, N))
+    with pytest.raises(FloatingPointError, match="diverged on task 'b'"):
+        to.train(learner, tasks_for())
 
 
 class Branching(nn.Module):
