@@ -176,7 +176,7 @@ def train_orders(
 
 # %% ../nbs/runs/orders.ipynb #4806b3ce
 class _Jointly(Method):
-    key = ("jointly",)
+    key = ("jointly", "small heads stacked")  # which changes the rounding
 
     def fit(self, trainee: Trainer, state: Any, task: Any, seed: int) -> None:
         state.optimizer = None  # a start's own doesn't fit the mixture's heads

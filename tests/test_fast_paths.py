@@ -211,6 +211,66 @@ def test_a_model_that_works_in_place_is_scored_on_the_same_inputs_at_every_stage
     assert list(run.scores.iloc[-1]) == pytest.approx(plain, abs=1e-12)
 
 
+class Pooling(nn.Module):
+    """Its head sees two rows for each example."""
+
+    def __init__(self):
+        super().__init__()
+        self.body, self.head = mlp()[:2], nn.Linear(8, 3, bias=False).double()
+
+    def forward(self, inputs):
+        return self.head(self.body(torch.stack([inputs, inputs.square()], 1))).amax(1)
+
+
+def plain_joint(learner, tasks, batches):
+    """A model for each task, with one body, after a step on each batch of inputs."""
+    first = copy.deepcopy(learner.model)
+    body = {id(weights): weights for weights in next(first.children()).parameters()}
+    models = nn.ModuleList(copy.deepcopy(first, dict(body)) for _ in tasks)
+    optimizer = learner.optimizer(models.parameters(), lr=learner.lr)
+    for batch in batches:
+        optimizer.zero_grad()
+        for model, (x, y) in zip(models, (task.train for task in tasks), strict=True):
+            if len(rows := (batch[:, None] == x).all(2).nonzero()[:, 1]):
+                (F.cross_entropy(model(x[rows]), y[rows], reduction="sum") / len(batch)).backward()
+        if learner.clip:
+            nn.utils.clip_grad_norm_(models.parameters(), learner.clip)
+        optimizer.step()
+    return models
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_stacked"),
+    [
+        ({"optimizer": torch.optim.AdamW, "clip": 0.1}, True),
+        ({"model": Pooling()}, True),
+        ({"batch_size": 2}, True),
+        ({"batch_size": 2, "optimizer": torch.optim.Adam}, False),
+        ({"batch_size": 2, "optimizer": partial(torch.optim.SGD, weight_decay=0.1)}, False),
+        ({"optimizer": torch.optim.Adafactor}, False),
+        ({"fast": False}, False),
+    ],
+)
+def test_joint_training_stacks_the_heads_only_where_that_changes_nothing(settings, is_stacked, monkeypatch):
+    learner, tasks = learner_for(head="per-task", lr=0.05, **settings), tasks_for(names="abc")
+    batches, widths, linear = [], set(), F.linear
+
+    def watched(inputs, weight, bias=None):
+        widths.add(len(weight))
+        if weight.shape == (8, 4):
+            batches.append(inputs if inputs.ndim == 2 else inputs[:, 0])
+        return linear(inputs, weight, bias)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(F, "linear", watched)
+        joint = to.train_jointly(learner, tasks)
+    assert (9 in widths) == is_stacked
+    seen = [batch for batch in batches if (batch[0] == torch.cat([t.train[0] for t in tasks])).all(1).any()]
+    for task, model in zip(tasks, plain_joint(learner, tasks, seen[-12:]), strict=True):
+        assert_same_weights(joint.model_for(task.name), model)
+        torch.testing.assert_close(joint.model_for(task.name)(task.val[0]), model(task.val[0]))
+
+
 def tied():
     first, last = mlp(4), mlp()
     last[0] = first[0]

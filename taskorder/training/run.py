@@ -10,12 +10,13 @@ import os
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor, nn
 
 from .. import metrics
@@ -31,13 +32,14 @@ from ..plots import add_perplexity_axis, plot_accuracy
 from .checks import refuse_own_training
 from .compiling import show_compiling
 from .export import export_model, processor_in, task_to_export
+from .fast_paths import has_plain_step
 from .language import Language
 from .learner import Learner, batches, highest_rate
 from .loop import autograd_fit
 from .modules import copy_module, own_constants
 from .saving import save_state
 from .starts import Start
-from .state import State, joined_loss, mixed_loss
+from .state import State, joined_loss, mixed_loss, through_stack
 from .trainer import Trainer, check_learner, guarded
 
 if TYPE_CHECKING:
@@ -357,26 +359,30 @@ class _Mixture:
         return sum(map(len, self.splits.values()))
 
     @cached_property
-    def _starts(self) -> np.ndarray:
+    def starts(self) -> np.ndarray:
         return np.cumsum([0, *map(len, self.splits.values())])
 
     def take(self, indices: np.ndarray) -> tuple[dict[str, int], list[Pair]]:
         "The number of examples of each task that has any, and their batches, which a pool gives as one."
-        numbers, rows = indices[indices[:, 0].argsort(kind="stable")].T
+        numbers, rows = indices.T
         sizes = {name: n for name, n in zip(self.splits, np.bincount(numbers).tolist(), strict=False) if n}
         if self.pool is not None:
-            return sizes, [self.pool.take(self._starts[numbers] + rows)]
+            return sizes, [self.pool.take(self.starts[numbers] + rows)]
         parts = np.split(rows.copy(), np.cumsum([*sizes.values()])[:-1])
         return sizes, [self.splits[name].take(part) for name, part in zip(sizes, parts, strict=True)]
 
     def plan(self, learner: Learner, seed: int) -> list[np.ndarray]:
-        "The indices for each step."
+        "The indices for each step, in the order of their tasks."
         steps = [
-            np.stack([np.full_like(rows, number), rows], axis=1)
-            for number, (name, split) in enumerate(self.splits.items())
-            for rows in batches(learner, len(split), derive_rng(seed, "batches", name))
+            list(batches(learner, len(split), derive_rng(seed, "batches", name)))
+            for name, split in self.splits.items()
         ]
-        return np.array_split(derive_rng(seed, "mixing").permutation(np.concatenate(steps)), len(steps))
+        rows = list(map(np.concatenate, steps))
+        numbers = np.repeat(np.arange(len(rows)), list(map(len, rows)))
+        mixed = derive_rng(seed, "mixing").permutation(np.stack([numbers, np.concatenate(rows)], axis=1))
+        return [
+            step[step[:, 0].argsort(kind="stable")] for step in np.array_split(mixed, sum(map(len, steps)))
+        ]
 
 # %% ../../nbs/training/run.ipynb #2ae1eda8
 _MOST_POOLED = 2**26
@@ -404,6 +410,44 @@ def _with_every_head(state: State) -> State:
     kept = tuple(f"model.{name}" for name in state.kept_in_eval)
     return replace(state, model=nn.ModuleDict(holders), kept_in_eval=kept)
 
+# %% ../../nbs/training/run.ipynb #73f3c232
+_MOST_STACKED = 2**20  # multiplications a step, since every example goes through every head
+
+
+def _may_stack(learner: Learner, state: State, mixture: _Mixture, plan: list[np.ndarray]) -> bool:
+    if not (state.heads and mixture.pool and has_plain_step(learner, state.model)):
+        return False
+    heads = [state.heads[task]["weight"] for task in mixture.splits]
+    is_alike = all(head.is_cpu and head.shape == heads[0].shape for head in heads)
+    is_small = learner.batch_size * len(heads) * heads[0].numel() <= _MOST_STACKED
+    is_sgd = learner.optimizer is torch.optim.SGD and not learner.groups
+    is_same = is_sgd or all(np.bincount(step[:, 0], minlength=len(heads)).all() for step in plan)
+    return is_alike and is_small and is_same and not state.criterion.problem._is_per_token
+
+# %% ../../nbs/training/run.ipynb #883b47b8
+def _fit_stacked(learner: Learner, state: State, mixture: Any, plan: list, after_step: Callable) -> bool:
+    heads = {task: state.heads[task] for task in mixture.splits}
+    layer = state.model.get_submodule(state.head_layer)
+    rows = {key: torch.cat([head[key] for head in heads.values()]) for key in layer.state_dict()}
+    stacked = replace(state, heads={"": rows})
+    whole = _with_every_head(stacked)
+    columns = np.arange(len(rows["weight"])).reshape(len(heads), -1)
+    wanted = (torch.from_numpy(columns.take(step[:, 0], axis=0)) for step in plan)
+    pooled = [mixture.starts[step[:, 0]] + step[:, 1] for step in plan]
+
+    def objective(*batch: Any) -> Tensor:
+        after_step()
+        vars(layer)["forward"] = partial(through_stack, stacked.heads[""], next(wanted))
+        return state.criterion.loss_on(state.model, batch, learner.precision)
+
+    try:
+        had_gradient = autograd_fit(learner, whole, mixture.pool, pooled, ", ".join(heads), objective)
+    finally:
+        vars(layer).pop("forward", None)
+    for task, own in zip(heads, columns, strict=True):
+        state.heads[task] = {key: weights.data[own] for key, weights in stacked.heads[""].items()}
+    return had_gradient
+
 # %% ../../nbs/training/run.ipynb #79a6aa3a
 def fit_jointly(trainer: Trainer, state: State, seed: int, progress: bool) -> None:
     names = trainer.names
@@ -427,8 +471,11 @@ def fit_jointly(trainer: Trainer, state: State, seed: int, progress: bool) -> No
         guarded(trainer, state),
         progress_bar(len(plan), "training", "step", progress) as bar,
     ):
-        whole = _with_every_head(state)
-        had_gradient = autograd_fit(learner, whole, mixture, plan, ", ".join(names), objective)
+        if _may_stack(trainer.learner, state, mixture, plan):
+            had_gradient = _fit_stacked(learner, state, mixture, plan, bar.update)
+        else:
+            whole = _with_every_head(state)
+            had_gradient = autograd_fit(learner, whole, mixture, plan, ", ".join(names), objective)
     if highest_rate(learner) > 0 and not had_gradient:
         warnings.warn("Joint training had no gradient, so the model learned nothing.", stacklevel=3)
     state.heads = {task: {key: head[key].data for key in head} for task, head in state.heads.items()}

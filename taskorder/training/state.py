@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Head', 'own_copy', 'models_loss', 'autocast', 'Criterion', 'parts_of', 'head_name', 'head_of', 'new_head', 'put_head',
-           'note_width', 'State', 'through_heads', 'joined_loss', 'mixed_loss']
+           'note_width', 'State', 'through_heads', 'through_stack', 'joined_loss', 'mixed_loss']
 
 # %% ../../nbs/training/state.ipynb #678243d0
 from collections.abc import Callable, Mapping
@@ -286,6 +286,14 @@ def through_heads(state: State, compute: Callable, heads: list, sizes: list[int]
         return compute(*batch)
     finally:
         layer._forward_hooks = hooks
+
+# %% ../../nbs/training/state.ipynb #e1b909d2
+def through_stack(stack: Head, wanted: Tensor, input: Tensor) -> Tensor:
+    "Stands in for a linear layer's `forward`. `wanted` has a row for each example, with the places of its outputs."
+    outputs = F.linear(input, **stack)
+    if outputs.shape[:-1] != wanted.shape[:-1]:  # the model pools later, as over a text's tokens
+        wanted = wanted.view(len(wanted), *[1] * (outputs.ndim - 2), -1).expand(*outputs.shape[:-1], -1)
+    return outputs.gather(-1, wanted)
 
 # %% ../../nbs/training/state.ipynb #7be735b0
 def _outputs_in_passes(learner: Learner, state: State, head: Head | None, batch: Pair) -> Tensor:
