@@ -162,10 +162,12 @@ SAVED = Inputs(saved, {"20,000 weights": 64, "10 million weights": 3000})
 
 SET_UP = "It checks the model and the data before it starts, and isolates the random state."
 SAFELY = (
-    "It copies the weights, notes the classes, and replaces an earlier file only once the new one is whole."
+    "It takes checksums of the new files and the earlier ones, so as to replace only what an export wrote."
 )
 MEASURING = "It checks the model and the data, and works on a copy of the model."
-CHECKSUM = "It takes a checksum of the weights, and replaces an earlier file only once the new one is whole."
+CHECKSUM = (
+    "It takes a checksum of the weights, and replaces an earlier file only once the new one is on the disk."
+)
 SECOND = (
     "It checks the model and the data, and watches each node of the graph for a missing second derivative."
 )

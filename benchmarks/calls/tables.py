@@ -253,7 +253,7 @@ CASES = [
         lambda x: _external_runs(x, progress=False).forgetting,
         lambda x: _looped_runs(x).forgetting,
         "a loop over a trainer that takes no time",
-        "It gives each run a key for the store, and checks, labels and scores the table that comes back.",
+        "It writes each run's record to the disk, and checks, labels and scores the table that comes back.",
         True,
     ),
     Case(

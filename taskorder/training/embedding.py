@@ -20,6 +20,7 @@ from ..data.examples import Examples
 from ..data.images import has_fixed_images
 from ..data.isolation import Ambient, derive_seed, isolated
 from ..data.tasks import Task, tasks_by_name, varies
+from .checks import is_finite
 from .fast_paths import suits_channels_last
 from .learner import Learner
 from .modules import copy_module
@@ -100,7 +101,7 @@ def _embedded(
                 f"{examples.where} gives features or labels whose shape differs between batches. Pad every "
                 "example to one length, or pass an output= that pools over the tokens."
             )
-        if not features[-1].isfinite().all():
+        if not is_finite(features[-1]):
             raise ValueError(f"{examples.where} gives NaN or infinite features. Check its inputs' scale.")
         advance(len(batch[1]))
     return torch.cat(features), examples.tensors[1].cpu().clone() if examples.tensors else torch.cat(labels)

@@ -83,8 +83,12 @@ def _with_inner_methods(state: State) -> dict[str, Any]:
 
 # %% ../../nbs/training/memory.ipynb #e3994d4a
 def tensor_digest(tensor: Tensor) -> str:
-    values = tensor.detach().to_dense().resolve_conj().to("cpu", copy=True).contiguous()
-    return hashlib.sha256(values.reshape(-1).view(torch.uint8).numpy().data).hexdigest()[:16]
+    digest = hashlib.sha256()
+    # Copies, since torch stops sharing memory that NumPy has seen. Small ones stay in the processor's cache.
+    for part in tensor.detach().to_dense().resolve_conj().reshape(-1).split(2**17):
+        values = part.to("cpu", copy=True, memory_format=torch.contiguous_format)
+        digest.update(values.view(torch.uint8).numpy().data)
+    return digest.hexdigest()[:16]
 
 
 def _mark(value: Any, own: set[int], depth: int = 6) -> str:
