@@ -337,7 +337,7 @@ class _Penalty(torch.autograd.Function):
         return None, None, *torch._foreach_mul(context.pulls, gradient)
 
 # %% ../nbs/training/stage.ipynb #a4d35644
-def _start_gradients(stiffness: list[Tensor], anchors: list[Tensor], weights: list[nn.Parameter]) -> None:
+def _start_gradients(stiffness: list[Tensor], anchors: list[Tensor], weights: list[Any]) -> None:
     with torch.no_grad():
         pulls = torch._foreach_sub(weights, anchors)
         torch._foreach_mul_(pulls, stiffness)
