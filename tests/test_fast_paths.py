@@ -2,15 +2,18 @@
 
 import copy
 import warnings
+from functools import partial
 from itertools import permutations
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
-from tiny import N, assert_same_weights, learner_for, tasks_for
+from tiny import N, assert_same_weights, learner_for, mlp, tasks_for
 from torch import nn
 from torch.nn import functional as F
+from torch.nn.utils import parameters_to_vector
+from torch.utils.data import Subset, TensorDataset
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
@@ -169,6 +172,147 @@ def test_chunks_grow_only_where_memory_allows_and_no_score_changes(settings, lar
 def test_a_random_models_score_on_a_task_ignores_the_other_tasks():
     learner = learner_for(model=Sized(noisy), metric=to.Metric("nll", F.cross_entropy, False))
     assert len({to.train(learner, long_tasks(names)).initial_accuracy["b"] for names in ("b", "ab")}) == 1
+
+
+class Overwriting(nn.Linear):
+    """Gives every result in one block of memory, as a captured graph does."""
+
+    def forward(self, inputs):
+        outputs = super().forward(inputs)
+        if torch.is_grad_enabled():
+            return outputs
+        return vars(self).setdefault("block", outputs.new_empty(N, 3))[: len(inputs)].copy_(outputs)
+
+
+@pytest.mark.parametrize("head", ["shared", "per-task"])
+def test_many_tasks_in_any_form_each_get_their_own_score(head):
+    tasks = tasks_for(names=[f"T{number}" for number in range(36)])
+    tasks[5] = to.Task("T5", tasks[5].train, Subset(TensorDataset(*tasks[5].val), range(N)))
+    model = mlp() if head == "per-task" else Overwriting(4, 3).double()
+    learner = learner_for(model=model, head=head, steps=1, metric=to.Metric("nll", F.cross_entropy, False))
+    run = to.train(learner, tasks)
+    pairs = {task.name: task.val for task in tasks_for(names=run.order)}
+    plain = [F.cross_entropy(run.model_for(name)(x), y).item() for name, (x, y) in pairs.items()]
+    assert list(run.scores.iloc[-1]) == pytest.approx(plain, abs=1e-12)
+
+
+def negating():
+    model = mlp()
+    model.register_forward_pre_hook(lambda _, inputs: inputs[0].neg_())
+    return model
+
+
+@pytest.mark.parametrize("model", [nn.Sequential(nn.ELU(inplace=True), mlp()), negating()])
+def test_a_model_that_works_in_place_is_scored_on_the_same_inputs_at_every_stage(model):
+    run = to.train(
+        learner_for(model=model, metric=to.Metric("nll", F.cross_entropy, False)), tasks_for(names="abc")
+    )
+    plain = [F.cross_entropy(run.model(task.val[0]), task.val[1]).item() for task in tasks_for(names="abc")]
+    assert list(run.scores.iloc[-1]) == pytest.approx(plain, abs=1e-12)
+
+
+class Pooling(nn.Module):
+    """Its head sees two rows for each example."""
+
+    def __init__(self):
+        super().__init__()
+        self.body, self.head = mlp()[:2], nn.Linear(8, 3, bias=False).double()
+
+    def forward(self, inputs):
+        return self.head(self.body(torch.stack([inputs, inputs.square()], 1))).amax(1)
+
+
+def plain_joint(learner, tasks, batches):
+    """A model for each task, with one body, after a step on each batch of inputs."""
+    first = copy.deepcopy(learner.model)
+    body = {id(weights): weights for weights in next(first.children()).parameters()}
+    models = nn.ModuleList(copy.deepcopy(first, dict(body)) for _ in tasks)
+    optimizer = learner.optimizer(models.parameters(), lr=learner.lr)
+    for batch in batches:
+        optimizer.zero_grad()
+        for model, (x, y) in zip(models, (task.train for task in tasks), strict=True):
+            if len(rows := (batch[:, None] == x).all(2).nonzero()[:, 1]):
+                (F.cross_entropy(model(x[rows]), y[rows], reduction="sum") / len(batch)).backward()
+        if learner.clip:
+            nn.utils.clip_grad_norm_(models.parameters(), learner.clip)
+        optimizer.step()
+    return models
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_stacked"),
+    [
+        ({"optimizer": torch.optim.AdamW, "clip": 0.1}, True),
+        ({"model": Pooling()}, True),
+        ({"batch_size": 2}, True),
+        ({"batch_size": 2, "optimizer": torch.optim.Adam}, False),
+        ({"batch_size": 2, "optimizer": partial(torch.optim.SGD, weight_decay=0.1)}, False),
+        ({"optimizer": torch.optim.Adafactor}, False),
+        ({"fast": False}, False),
+    ],
+)
+def test_joint_training_stacks_the_heads_only_where_that_changes_nothing(settings, is_stacked, monkeypatch):
+    learner, tasks = learner_for(head="per-task", lr=0.05, **settings), tasks_for(names="abc")
+    batches, widths, linear = [], set(), F.linear
+
+    def watched(inputs, weight, bias=None):
+        widths.add(len(weight))
+        if weight.shape == (8, 4):
+            batches.append(inputs if inputs.ndim == 2 else inputs[:, 0])
+        return linear(inputs, weight, bias)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(F, "linear", watched)
+        joint = to.train_jointly(learner, tasks)
+    assert (9 in widths) == is_stacked
+    seen = [batch for batch in batches if (batch[0] == torch.cat([t.train[0] for t in tasks])).all(1).any()]
+    for task, model in zip(tasks, plain_joint(learner, tasks, seen[-12:]), strict=True):
+        assert_same_weights(joint.model_for(task.name), model)
+        torch.testing.assert_close(joint.model_for(task.name)(task.val[0]), model(task.val[0]))
+
+
+def tied():
+    first, last = mlp(4), mlp()
+    last[0] = first[0]
+    return nn.Sequential(first, last)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"optimizer": torch.optim.AdamW, "clip": 0.1},
+        {"optimizer": partial(torch.optim.SGD, momentum=0.9, nesterov=True, foreach=True)},
+        {"optimizer": partial(torch.optim.LBFGS, max_iter=3, line_search_fn="strong_wolfe")},
+        {"model": tied()},
+        {"accumulate": 2},
+    ],
+)
+def test_ewc_takes_the_steps_of_a_loss_with_its_penalty(settings):
+    learner, tasks = learner_for(method=to.EWC(3, N), lr=0.05, **settings), tasks_for()
+    model = to.train(learner.replace(method=None), tasks[:1]).model
+    weights = list(model.parameters())
+    losses = F.cross_entropy(model(tasks[0].train[0]), tasks[0].train[1], reduction="none")
+    slopes = [parameters_to_vector(torch.autograd.grad(each, weights, retain_graph=True)) for each in losses]
+    fisher, anchor = torch.stack(slopes).square().mean(0), parameters_to_vector(weights).detach()
+    optimizer = learner.optimizer(weights, lr=learner.lr)
+
+    def backward():
+        optimizer.zero_grad()
+        penalty = 3 / 2 * fisher @ (parameters_to_vector(weights) - anchor).square()
+        (loss := F.cross_entropy(model(tasks[1].train[0]), tasks[1].train[1]) + penalty).backward()
+        if learner.clip:
+            nn.utils.clip_grad_norm_(weights, learner.clip)
+        return loss
+
+    for _ in range(4):
+        optimizer.step(backward)
+    assert_same_weights(to.train(learner, tasks).model, model, 1e-8)
+
+
+def test_ewc_refuses_a_penalty_that_overflows_while_the_loss_does_not():
+    learner = learner_for(model=mlp().float(), method=to.EWC(1e9, N))
+    with pytest.raises(FloatingPointError, match="diverged on task 'b'"):
+        to.train(learner, tasks_for())
 
 
 class Branching(nn.Module):
