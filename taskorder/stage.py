@@ -388,6 +388,7 @@ class EWC:
         anchors = [weight.detach().clone() for weight in held]
         stiffness = [self.strength * each for each in fisher.values()]
         is_direct = has_plain_step(stage.learner, stage.model) and stage.learner.accumulate == 1
+        is_direct = is_direct and not stage.learner.compile  # a compiled step never reads `grad`
 
         def objective(inputs: Inputs, labels: Tensor) -> Tensor:
             if is_direct:

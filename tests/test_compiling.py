@@ -295,11 +295,23 @@ def test_divergence_is_found_at_its_step(graphs):
     assert str(compiled.value) == str(ordinary.value) and graphs
 
 
-def test_a_search_and_joint_training_take_the_setting(graphs):
+def test_a_search_takes_the_setting(graphs):
     learner = tiny.learner_for(compile=True, steps=40, batch_size=8)
     assert to.train_best(learner, tiny.tasks_for(), budget=6, n_jobs=1).learner.compile and graphs
-    joint = [to.train_jointly(each, tiny.tasks_for()) for each in (learner, learner.replace(compile=False))]
-    tiny.assert_same_weights(joint[0].model, joint[1].model)
+
+
+@pytest.mark.parametrize(
+    ("head", "batch_size", "runs"), [("shared", 8, [18]), ("per-task", 24, [18]), ("per-task", 2, [])]
+)
+def test_joint_training_agrees_and_is_compiled_if_its_batches_have_one_form(head, batch_size, runs, graphs):
+    learner = tiny.learner_for(
+        steps=10, batch_size=batch_size, optimizer=torch.optim.Adam, head=head, device="cpu"
+    )
+    compiled = to.train_jointly(learner.replace(compile=True), tiny.tasks_for())
+    ordinary = to.train_jointly(learner.replace(fast=False), tiny.tasks_for())
+    for task in "ab":
+        tiny.assert_same_weights(compiled.model_for(task), ordinary.model_for(task), 1e-9)
+    assert graphs == runs
 
 
 @needs_cuda

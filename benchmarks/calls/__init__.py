@@ -111,14 +111,12 @@ def call_times(*names: str) -> list[Row]:
         for topic, case in cases:
             if names and {topic, *_names(case.call)}.isdisjoint(names):
                 continue
-            for place, (label, size) in enumerate(case.inputs.sizes.items()):
+            for label, size in case.inputs.sizes.items():
                 if (key := (case.inputs.make, size)) not in made:
                     (folder := Path(root, str(len(made)))).mkdir()
                     made[key] = case.inputs.make(size, folder)
                     gc.freeze()  # or each case would pay for collecting among the others' inputs
-                fewest = (
-                    2 if topic != "Commands" and (place == 0 or topic == "Tables") else 1
-                )  # a first call imports
+                fewest = {"Commands": 1, "Tables": 5}.get(topic, 2)  # a first call imports
                 about = {"peer": case.about_peer, "extra": case.extra, "topic": topic}
                 rows.append({"call": case.call, "input": label} | _measure(case, made[key], fewest) | about)
     gc.unfreeze()

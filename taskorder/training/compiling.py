@@ -98,7 +98,7 @@ _ON_CPU = {"cpp_wrapper": True, "cpp.threads": 1, "compile_threads": 1}
 _ON_CUDA = {"triton.cudagraphs": True, "deterministic": True}
 
 
-def _built(graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable:
+def _built(graph: torch.fx.GraphModule, inputs: list[Any]) -> Any:
     from torch._inductor.compile_fx import compile_fx
     from torch._inductor.runtime.cache_dir_utils import cache_dir
 

@@ -72,7 +72,7 @@ def has_plain_step(learner: Learner, model: nn.Module) -> bool:
     "Whether a step adds to each weight's `grad`, and then updates each number from its own gradient alone."
     optimizer = getattr(learner.optimizer, "func", learner.optimizer)
     is_stock = optimizer in (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW)
-    return learner.fast and is_stock and not learner.compile and not is_customised(model)
+    return learner.fast and is_stock and not is_customised(model)
 
 # %% ../../nbs/training/fast_paths.ipynb #a078a5c6
 def can_fuse(learner: Learner, model: Any) -> bool:

@@ -10,7 +10,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -35,7 +35,7 @@ from .export import export_model, processor_in, task_to_export
 from .fast_paths import has_plain_step
 from .language import Language
 from .learner import Learner, batches, highest_rate
-from .loop import autograd_fit
+from .loop import Plan, autograd_fit
 from .modules import copy_module, own_constants
 from .saving import save_state
 from .starts import Start
@@ -359,15 +359,18 @@ class _Mixture:
         return sum(map(len, self.splits.values()))
 
     @cached_property
-    def starts(self) -> np.ndarray:
+    def _starts(self) -> np.ndarray:
         return np.cumsum([0, *map(len, self.splits.values())])
+
+    def in_pool(self, indices: np.ndarray) -> np.ndarray:
+        return self._starts[indices[:, 0]] + indices[:, 1]
 
     def take(self, indices: np.ndarray) -> tuple[dict[str, int], list[Pair]]:
         "The number of examples of each task that has any, and their batches, which a pool gives as one."
         numbers, rows = indices.T
         sizes = {name: n for name, n in zip(self.splits, np.bincount(numbers).tolist(), strict=False) if n}
         if self.pool is not None:
-            return sizes, [self.pool.take(self.starts[numbers] + rows)]
+            return sizes, [self.pool.take(self.in_pool(indices))]
         parts = np.split(rows.copy(), np.cumsum([*sizes.values()])[:-1])
         return sizes, [self.splits[name].take(part) for name, part in zip(sizes, parts, strict=True)]
 
@@ -425,25 +428,30 @@ def _may_stack(learner: Learner, state: State, mixture: _Mixture, plan: list[np.
     return is_alike and is_small and is_same and not state.criterion.problem._is_per_token
 
 # %% ../../nbs/training/run.ipynb #883b47b8
-def _fit_stacked(learner: Learner, state: State, mixture: Any, plan: list, after_step: Callable) -> bool:
+def _fit_stacked(learner: Learner, state: State, mixture: Any, plan: list, pooled: Plan) -> bool:
     heads = {task: state.heads[task] for task in mixture.splits}
     layer = state.model.get_submodule(state.head_layer)
     rows = {key: torch.cat([head[key] for head in heads.values()]) for key in layer.state_dict()}
     stacked = replace(state, heads={"": rows})
     whole = _with_every_head(stacked)
     columns = np.arange(len(rows["weight"])).reshape(len(heads), -1)
-    wanted = (torch.from_numpy(columns.take(step[:, 0], axis=0)) for step in plan)
-    pooled = [mixture.starts[step[:, 0]] + step[:, 1] for step in plan]
+    each_steps = (torch.from_numpy(columns.take(step[:, 0], axis=0)) for step in plan)
+    wanted: list[Tensor] = []
 
-    def objective(*batch: Any) -> Tensor:
-        after_step()
-        vars(layer)["forward"] = partial(through_stack, stacked.heads[""], next(wanted))
+    def choose_heads(*batch: Any) -> tuple:
+        wanted[:] = [next(each_steps)]
+        return batch
+
+    def loss(*batch: Any) -> Tensor:
         return state.criterion.loss_on(state.model, batch, learner.precision)
 
+    vars(layer)["forward"] = lambda input: through_stack(stacked.heads[""], wanted[0], input)
     try:
-        had_gradient = autograd_fit(learner, whole, mixture.pool, pooled, ", ".join(heads), objective)
+        had_gradient = autograd_fit(
+            learner, whole, mixture.pool, pooled, ", ".join(heads), loss, choose_heads
+        )
     finally:
-        vars(layer).pop("forward", None)
+        del layer.forward
     for task, own in zip(heads, columns, strict=True):
         state.heads[task] = {key: weights.data[own] for key, weights in stacked.heads[""].items()}
     return had_gradient
@@ -454,12 +462,15 @@ def fit_jointly(trainer: Trainer, state: State, seed: int, progress: bool) -> No
     splits = {name: trainer.data.examples(name, "train", state.model) for name in names}
     mixture: Any = _Mixture(splits, _pool(trainer.learner, [*splits.values()]))
     plan = mixture.plan(trainer.learner, seed)
-    learner = trainer.learner.replace(
-        steps=len(plan), compile=False
-    )  # the batches' make-up is never the same
+    learner = trainer.learner.replace(steps=len(plan))
+    title = ", ".join(names)
+
+    def counted(steps: Plan) -> Plan:
+        for step in steps:
+            yield step
+            bar.update()
 
     def objective(sizes: Any, parts: Any) -> Tensor:
-        bar.update()
         heads = [state.heads.get(task) for task in sizes]
         if mixture.pool is None:
             return mixed_loss(learner, state, heads, parts)
@@ -471,11 +482,17 @@ def fit_jointly(trainer: Trainer, state: State, seed: int, progress: bool) -> No
         guarded(trainer, state),
         progress_bar(len(plan), "training", "step", progress) as bar,
     ):
-        if _may_stack(trainer.learner, state, mixture, plan):
-            had_gradient = _fit_stacked(learner, state, mixture, plan, bar.update)
+        show_compiling(bar, learner)
+        pooled = counted(map(mixture.in_pool, plan))
+        if mixture.pool and not state.heads:
+            had_gradient = autograd_fit(learner, state, mixture.pool, pooled, title, None)
+        elif _may_stack(learner, state, mixture, plan):
+            had_gradient = _fit_stacked(learner, state, mixture, plan, pooled)
         else:
-            whole = _with_every_head(state)
-            had_gradient = autograd_fit(learner, whole, mixture, plan, ", ".join(names), objective)
+            ordinary = learner.replace(compile=False)
+            had_gradient = autograd_fit(
+                ordinary, _with_every_head(state), mixture, counted(plan), title, objective
+            )
     if highest_rate(learner) > 0 and not had_gradient:
         warnings.warn("Joint training had no gradient, so the model learned nothing.", stacklevel=3)
     state.heads = {task: {key: head[key].data for key in head} for task, head in state.heads.items()}
