@@ -21,7 +21,7 @@ MEASUREMENTS = (
 # Each folder's title, and the pages to read first. Its other pages follow by name, so a new one needs no entry.
 FOLDERS = {
     "data": ("Tasks and data", "tasks splitting loading"),
-    "training": ("One run", "run problems language trainer"),
+    "training": ("One run", "run joint problems language trainer"),
     "runs": ("Many runs", "orders tree external store"),
     "distances": ("Distances", ""),
     "auditing": ("Auditing", "audits reports rankings run_tables logs"),

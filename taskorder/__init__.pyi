@@ -46,6 +46,7 @@ from .stage import Replay as Replay
 from .training.analytic import AnalyticHead as AnalyticHead
 from .training.distilling import Distill as Distill
 from .training.embedding import embed as embed
+from .training.joint import train_jointly as train_jointly
 from .training.learner import Learner as Learner
 from .training.merging import RegMean as RegMean
 from .training.models import relu_net as relu_net
@@ -54,7 +55,6 @@ from .training.problems import Metric as Metric
 from .training.problems import Problem as Problem
 from .training.run import Run as Run
 from .training.run import train as train
-from .training.run import train_jointly as train_jointly
 from .training.saving import load_model as load_model
 from .training.starts import afresh as afresh
 from .training.starts import with_class_names as with_class_names

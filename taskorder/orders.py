@@ -22,8 +22,8 @@ from .runs.external import External, as_names, external_tasks, external_tree
 from .runs.resources import Folder, Resources, earlier_tasks
 from .runs.tree import Method, Node, Order, Stages, Tree
 from .runs.workers import end_waiting_workers
+from .training.joint import fit_jointly
 from .training.learner import Learner
-from .training.run import fit_jointly
 from .training.trainer import Trainer
 
 # %% ../nbs/runs/orders.ipynb #359400fc

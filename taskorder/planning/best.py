@@ -30,7 +30,8 @@ from ..metrics import mean_fall
 from .goal import Goal, Space
 from .search import Candidate, Search
 from ..runs.tree import Order
-from ..training.run import FinalModel, Joint, Run
+from ..training.joint import Joint
+from ..training.run import FinalModel, Run
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -1,1 +1,1 @@
-from .run import Joint as Joint
+from .joint import Joint as Joint
