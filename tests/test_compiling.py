@@ -343,6 +343,22 @@ def test_workers_and_a_resume_give_the_same_numbers(tmp_path, stop_after):
     assert scores(compiled, n_jobs=1, store=tmp_path) == expected
 
 
+def test_workers_that_loaded_the_compiler_serve_the_next_call():
+    script = """
+import multiprocessing, torch, taskorder as to
+learner = to.Learner(lambda: torch.nn.Linear(2, 1), steps=5, batch_size=4, compile=True, device="cpu")
+split = torch.randn(8, 2), torch.arange(8) % 2
+tasks = [to.Task(name, split, split) for name in "ab"]
+for _ in range(2):
+    to.train_orders(learner, tasks, [tasks, tasks[::-1]], n_jobs=2, progress=False)
+    print(sorted(child.pid for child in multiprocessing.active_children()))
+    to.train(learner, tasks, progress=False)  # loads the compiler here too, which changes os.environ
+"""
+    environment = {name: value for name, value in os.environ.items() if "TORCHINDUCTOR" not in name}
+    first, second = subprocess.check_output([sys.executable, "-c", script], env=environment).splitlines()
+    assert first == second != b"[]"
+
+
 def test_an_embedding_repeats_exactly_on_two_threads():
     torch.manual_seed(0)
     ids = torch.randint(3, (256, 64))

@@ -48,10 +48,9 @@ _CORE = {"taskorder", "torch", "torchvision", "numpy", "scipy", "pandas", "PIL",
 
 def origin(module_name: str | None) -> str:
     "'core' for Python and this package's own stack, 'installed' for other packages, and 'user' for the rest."
-    root = (module_name or "builtins").partition(".")[0]
-    if root in _CORE or root.startswith(
-        ("_sysconfigdata", "_remote_module")
-    ):  # Python and torch generate those
+    root, _, rest = (module_name or "builtins").partition(".")
+    is_generated = root.startswith(("_sysconfigdata", "_remote_module")) or rest == "inductor_entry_cpp"
+    if root in _CORE or is_generated:
         return "core"
     file = getattr(sys.modules.get(module_name or ""), "__file__", None)
     if root != "__main__" and file and {"site-packages", "dist-packages"} & set(Path(file).parts):

@@ -211,9 +211,13 @@ def _local_call(file: Path, arguments: bytes) -> Any:
     return result
 
 
+_SET_BY_TORCH = {"TORCHINDUCTOR_CACHE_DIR", "_TORCHINDUCTOR_PYOBJECT_TENSOR_DATA_PTR"}
+
+
 def _surroundings() -> tuple[Any, ...]:
-    "What a new worker would inherit."
-    return Path.cwd(), list(sys.path), dict(os.environ)
+    "What a new worker would inherit, but for what torch adds as it loads its compiler, as any optimiser makes it."
+    folders = [each for each in sys.path if Path(each).parts[-2:] != ("setuptools", "_vendor")]
+    return Path.cwd(), folders, {name: os.environ[name] for name in os.environ.keys() - _SET_BY_TORCH}
 
 # %% ../../nbs/runs/workers.ipynb #924e9ecc
 _IDLE_SECONDS = 300
