@@ -18,7 +18,7 @@ from .peers import batch_rows
 
 CLASSES = 4
 SHAPE = (1, 12, 12)
-ROUNDS = {"small": 9, "large": 3}  # the shorter a job, the more a slow spell of the machine moves its time
+ROUNDS = 9  # a slow spell of the machine can move one round by a half
 
 
 def network(size: str) -> nn.Sequential:
@@ -106,7 +106,7 @@ def _rows(work: str, size: str, ours: Callable, plain: Callable, train: Callable
     """A row beside the plain loop, which must give the same scores, and one beside `train` if that is given."""
     scores: dict[str, Any] = {}
     peers = {"a plain loop": lambda: scores.update(plain=plain())} | ({"train": train} if train else {})
-    seconds = interleaved({"ours": lambda: scores.update(ours=ours())} | peers, ROUNDS[size])
+    seconds = interleaved({"ours": lambda: scores.update(ours=ours())} | peers, ROUNDS)
     gaps = np.atleast_2d(np.asarray(scores["ours"]) - scores["plain"])
     # Adam magnifies rounding, so a CNN's later stages agree only on average.
     assert np.abs(gaps[0]).mean() < 0.005 and abs(gaps.mean()) < 0.01, (work, size, gaps)
