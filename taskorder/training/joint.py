@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,9 +30,6 @@ from .loop import Plan, autograd_fit
 from .run import FinalModel
 from .state import State, joined_loss, mixed_loss, through_stack
 from .trainer import Trainer, guarded
-
-if TYPE_CHECKING:
-    pass
 
 # %% auto #0
 __all__ = ['fit_jointly', 'Joint', 'train_jointly']
