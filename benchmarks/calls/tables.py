@@ -54,9 +54,10 @@ def study(size: tuple[int, int], folder: Path) -> SimpleNamespace:
             short.append((text, seed, by_pandas.forgetting(pd.DataFrame(scores)), scores[-1].mean()))
             seen = {f"accuracy_{t + 1}_task{stage}": float(100 * x) for stage, t, x in cells if t < stage}
             lines.append(str({"model": "der", "custom_task_order": ",".join(order), "seed": seed} | seen))
-    pd.DataFrame(long, columns=["order", "seed", "stage", "task", "accuracy"]).to_csv(
-        folder / "long.csv", index=False
-    )
+    table = pd.DataFrame(long, columns=["order", "seed", "stage", "task", "accuracy"])
+    table.to_csv(folder / "long.csv", index=False)
+    unrounded = np.random.default_rng(1).random(len(table))
+    table.assign(accuracy=unrounded).to_csv(folder / "unrounded.csv", index=False)
     runs = pd.DataFrame(short, columns=["order", "seed", "forgetting", "average_accuracy"])
     runs.to_csv(folder / "runs.csv", index=False)
     (folder / "logs.pyd").write_text("\n".join(lines))
@@ -65,6 +66,17 @@ def study(size: tuple[int, int], folder: Path) -> SimpleNamespace:
     learners = pd.concat(rivals, ignore_index=True)
     reports = {"audit": to.audit_runs(runs), "ranking": to.audit_runs(learners)}
     return SimpleNamespace(orders=orders, runs=runs, learners=learners, folder=folder, **reports)
+
+
+def _long_file(call: str, name: str, extra: str) -> Case:
+    return Case(
+        call,
+        STUDIES,
+        lambda x: to.audit_runs(x.folder / name),
+        lambda x: pd.read_csv(x.folder / name).groupby(["order", "seed"]).accuracy.mean(),
+        "read_csv and a groupby",
+        extra,
+    )
 
 
 def _external_runs(given: Any, **options: Any) -> pd.DataFrame:
@@ -188,13 +200,15 @@ CASES = [
         "networkx",
         CHECKS,
     ),
-    Case(
+    _long_file(
         "audit_runs on a long file",
-        STUDIES,
-        lambda x: to.audit_runs(x.folder / "long.csv"),
-        lambda x: pd.read_csv(x.folder / "long.csv").groupby(["order", "seed"]).accuracy.mean(),
-        "read_csv and a groupby",
+        "long.csv",
         "It looks for repeated and failed runs, and gives each run its forgetting and a labelled table of scores.",
+    ),
+    _long_file(
+        "audit_runs on a long file of unrounded scores",
+        "unrounded.csv",
+        "It also reads each distinct cell as text first, to find decimal commas, percentages and words for failure.",
     ),
     Case(
         "audit_runs with its test",
