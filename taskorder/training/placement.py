@@ -123,9 +123,8 @@ class TaskData:
         "A small validation split of tensors, for a model of this `dtype`. It is kept, so it must only be read."
         if (name, dtype) not in self.wholes:
             whole = as_one_batch(self.fast_examples(name, "val", model))
-            self.wholes[name, dtype] = map_pair(
-                torch.clone, whole
-            )  # rounding may depend on where memory starts
+            # A copy, since rounding may depend on where the user's memory starts.
+            self.wholes[name, dtype] = map_pair(torch.clone, whole)
         return self.wholes[name, dtype]
 
     def sorted_texts(self, name: str, model: nn.Module, size: int) -> SortedTexts | None:
